@@ -1,0 +1,47 @@
+"""Compile every variant of every CUDA kernel with NVRTC. It needs no GPU."""
+
+import ctypes
+import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import files
+
+from torch_tigre.backends import kernels
+
+ARCHITECTURES = sys.argv[1:] or ["sm_75", "sm_90", "sm_120"]
+
+
+def library(prefix):
+    path = next(f for f in files("nvidia-cuda-nvrtc") if f.name.startswith(prefix))
+    return ctypes.CDLL(str(path.locate()), ctypes.RTLD_GLOBAL)
+
+
+builtins, nvrtc = library("libnvrtc-builtins.so"), library("libnvrtc.so")
+
+
+def complaints(job):
+    """The compiler's errors and warnings, under the job's name."""
+    file, constants, architecture = job
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    code = kernels.source(file, constants).encode()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), code, f"{file}.cu".encode(), 0, None, None)
+    options = [o.encode() for o in (*kernels.OPTIONS, "-ftz=true", f"-arch={architecture}")]
+    array = (ctypes.c_char_p * len(options))(*options)
+    status = nvrtc.nvrtcCompileProgram(program, len(options), array)
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value)
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    return f"{job}: status {status}\n{log.value.decode()}" if status or log.value else ""
+
+
+jobs = [
+    (file, dict(zip(variants, values, strict=True)), architecture)
+    for file, variants in kernels.VARIANTS.items()
+    for values in itertools.product(*variants.values())
+    for architecture in ARCHITECTURES
+]
+with ThreadPoolExecutor() as pool:
+    failures = list(filter(None, pool.map(complaints, jobs)))
+print(*failures, f"{len(jobs) - len(failures)} of {len(jobs)} modules compile cleanly", sep="\n")
+sys.exit(bool(failures))

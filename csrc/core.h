@@ -1,0 +1,161 @@
+// What every projection model needs, on both devices: sizes, poses and rays.
+//
+// Lengths are in voxels. Along an axis of n voxels, voxel i covers [i - n / 2, i - n / 2 + 1) with
+// n / 2 rounded down, so voxel faces lie on whole numbers and float32 rounding stays small.
+#pragma once
+
+#ifdef __CUDACC__
+#define TT_INLINE __device__ __forceinline__
+#else
+#include <math.h>
+#define TT_INLINE inline
+#endif
+
+namespace tt {
+
+using Long = long long;
+
+// a * b + c, rounded alike wherever it is inlined. An operator and its transpose must agree on
+// which side of a face a grazing ray lies.
+template <class R>
+TT_INLINE R mad(R a, R b, R c) {
+#ifdef __CUDACC__
+  return fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+// Also free of the library calls that fmin, fmax and floor are on baseline x86-64.
+template <class R>
+TT_INLINE R lesser(R a, R b) {
+#ifdef __CUDACC__
+  return min(a, b);
+#else
+  return a < b ? a : b;
+#endif
+}
+
+template <class R>
+TT_INLINE R greater(R a, R b) {
+#ifdef __CUDACC__
+  return max(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
+
+template <class R>
+TT_INLINE int floor_int(R x) {
+#ifdef __CUDACC__
+  return int(floor(x));
+#else
+  return int(x) - (x < int(x));
+#endif
+}
+
+template <class R>
+TT_INLINE int ceil_int(R x) {
+  return -floor_int(-x);
+}
+
+template <class R>
+TT_INLINE R clamp(R x, R low, R high) {
+  return lesser(greater(x, low), high);
+}
+
+template <class A>
+TT_INLINE void exchange(A& a, A& b) {
+  A old = a;
+  a = b;
+  b = old;
+}
+
+TT_INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// Mirrored by GRID in torch_tigre/backends/tables.py.
+struct Grid {
+  int nx, ny, nz, nu, nv, views;
+  double size_x, size_y, size_z;  // of a voxel, in the user's unit
+  double step;                    // between samples of the interpolated model, in voxels
+};
+
+template <class R>
+struct Vec {
+  R x, y, z;
+};
+
+template <class R>
+struct alignas(16) Affine {
+  R x, y, z, constant;
+  TT_INLINE R operator()(Vec<R> p) const {
+    return mad(z, p.z, mad(y, p.y, mad(x, p.x, constant)));
+  }
+};
+
+// A vector that varies linearly over the panel, from its centre.
+template <class R>
+struct Field {
+  Vec<R> centre, per_u, per_v;
+  TT_INLINE Vec<R> operator()(R u, R v) const {
+    return {mad(v, per_v.x, mad(u, per_u.x, centre.x)), mad(v, per_v.y, mad(u, per_u.y, centre.y)),
+            mad(v, per_v.z, mad(u, per_u.z, centre.z))};
+  }
+};
+
+// The points origin + t * direction, for t >= start. The origin lies near the volume.
+template <class R>
+struct Ray {
+  Vec<R> origin, direction;
+  R start;
+
+  // In the user's unit, for each unit of t.
+  TT_INLINE R length(const Grid& g) const {
+    R x = direction.x * R(g.size_x), y = direction.y * R(g.size_y), z = direction.z * R(g.size_z);
+    return sqrt(x * x + y * y + z * z);
+  }
+};
+
+// One view, cone or parallel. Built by `poses` in torch_tigre/backends/tables.py.
+template <class R>
+struct Pose {
+  Field<R> origin, direction;
+  R start, unused;
+  // A point projects to the pixel (column / scale, row / scale), if scale > 0.
+  Affine<R> column, row, scale;
+  Affine<R> depth;  // distance from the source along the central ray, over DSO; 1 if parallel
+
+  TT_INLINE Ray<R> ray(const Grid& g, int u, int v) const {
+    R across = u - R(0.5) * (g.nu - 1), up = v - R(0.5) * (g.nv - 1);
+    return {origin(across, up), direction(across, up), start};
+  }
+};
+
+// The voxels [low, high) of one axis, in centred coordinates, and their stride in memory.
+template <class Index>
+struct Range {
+  int low, high;
+  Index stride;
+};
+
+// The part of the volume that a walk may visit. Offsets count from the voxel at (0, 0, 0).
+template <class Index>
+struct Box {
+  Range<Index> x, y, z;
+
+  TT_INLINE Box(const Grid& g, Index stride_x, Index stride_y, Index stride_z)
+      : x{-(g.nx / 2), g.nx - g.nx / 2, stride_x},
+        y{-(g.ny / 2), g.ny - g.ny / 2, stride_y},
+        z{-(g.nz / 2), g.nz - g.nz / 2, stride_z} {}
+
+  TT_INLINE Index first_offset() const {
+    return x.low * x.stride + y.low * y.stride + z.low * z.stride;
+  }
+};
+
+template <class R>
+TT_INLINE Vec<R> voxel_centre(const Grid& g, int x, int y, int z) {
+  return {x - g.nx / 2 + R(0.5), y - g.ny / 2 + R(0.5), z - g.nz / 2 + R(0.5)};
+}
+
+}  // namespace tt

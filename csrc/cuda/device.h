@@ -1,0 +1,54 @@
+// Small tools that the CUDA kernels share.
+#pragma once
+
+#include "../core.h"
+
+namespace tt {
+
+[[maybe_unused]] constexpr unsigned WARP = 0xffffffffu;
+
+// For |x| < 2^22, x + MAGIC is rounded to a whole number, which its bits hold as MAGIC_BITS + x.
+// That costs a quarter of a float-to-int conversion.
+[[maybe_unused]] constexpr float MAGIC = 12582912.f;
+[[maybe_unused]] constexpr int MAGIC_BITS = 0x4b400000;
+
+// 1 / x to one unit in the last place, in one instruction.
+TT_INLINE float reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// Keeps the compiler from taking an address apart and redoing its arithmetic at every use.
+template <class T>
+TT_INLINE const T* settled(const T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
+// Grids are one-dimensional, since only that axis can exceed 65,535 blocks. This reads the block's
+// number as digits of a mixed radix, fastest first. What is left at the end is the slowest digit.
+struct Digits {
+  unsigned rest = blockIdx.x;
+
+  TT_INLINE int next(unsigned radix) {
+    unsigned digit = rest % radix;
+    rest /= radix;
+    return digit;
+  }
+};
+
+// The number of lanes below `lane` that are set in a ballot. `lane` may be 32.
+TT_INLINE int rank(unsigned ballot, int lane) { return __popc(ballot & ((1ull << lane) - 1)); }
+
+// N items of a batch, side by side in memory and moved by one instruction.
+template <int N>
+struct alignas(4 * N) Items {
+  float item[N];
+
+  TT_INLINE void add(Items other, float weight) {
+    for (int i = 0; i < N; ++i) item[i] += weight * other.item[i];
+  }
+};
+
+}  // namespace tt

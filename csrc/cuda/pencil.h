@@ -1,0 +1,90 @@
+// A view whose panel stands upright, seen from above: each column of pixels is one line in the
+// xy plane. The upright and planar Siddon kernels take all their xy weights from Line::before,
+// so that an operator and its transpose agree even on rays that lie along a face.
+#pragma once
+
+#include "device.h"
+
+namespace tt {
+
+// The line of the column at u from the panel's centre is dx(u) y - dy(u) x = offset(u).
+// Built by `pencils` in torch_tigre/backends/tables.py.
+struct alignas(16) Pencil {
+  float dx, dy, offset, dx_per_u, dy_per_u, offset_per_u;
+  float source_x, source_y, source_z;
+  float level_row, dz_per_v;  // the ray of row v has dz = (v - level_row) dz_per_v
+  float unused;
+
+  // Bounds on the columns whose lines cross the cell [x, x + 1) x [y, y + 1).
+  TT_INLINE void shadow(const Grid& g, float x, float y, int& first, int& last) const {
+    x += 0.5f, y += 0.5f;
+    float rate = dx_per_u * y - dy_per_u * x - offset_per_u;
+    float u = (offset + dy * x - dx * y) * reciprocal(rate);
+    float width = fabsf(dx + u * dx_per_u) + fabsf(dy + u * dy_per_u);
+    float half = (0.501f + 2e-7f * (g.nx + g.ny)) * width *
+                 reciprocal(fabsf(rate) - 0.5f * (fabsf(dx_per_u) + fabsf(dy_per_u)));
+    half += 2e-7f * g.nu;
+    u += 0.5f * (g.nu - 1);
+    first = max(__float2int_ru(u - half), 0);
+    last = min(__float2int_rd(u + half), g.nu - 1);
+  }
+};
+
+// One column's line, as minor coordinate j over major coordinate i: major j - minor i = offset.
+struct Line {
+  bool along_x;
+  float major, minor, offset, inverse_minor;
+
+  TT_INLINE Line(const Pencil& p, const Grid& g, int column) {
+    float u = column - 0.5f * (g.nu - 1);
+    float dx = fmaf(u, p.dx_per_u, p.dx), dy = fmaf(u, p.dy_per_u, p.dy);
+    along_x = fabsf(dx) >= fabsf(dy);
+    major = along_x ? dx : -dy;
+    minor = along_x ? dy : -dx;
+    offset = fmaf(u, p.offset_per_u, p.offset);
+    // With this sign of infinity, a line along a face belongs to the cell above: see before().
+    inverse_minor = reciprocal(minor == 0 ? copysignf(0.f, major) : minor);
+  }
+
+  // The share of slab i that comes before the line crosses face j. Saturating turns NaN into 0.
+  TT_INLINE float before(float i, float j) const {
+    return __saturatef(fmaf(fmaf(major, j, -offset), inverse_minor, -i));
+  }
+
+  TT_INLINE bool rises() const { return (inverse_minor > 0) == (major > 0); }
+
+  // The length in the user's unit of one slab's worth of the ray that has this dz.
+  TT_INLINE float unit(const Grid& g, float dz) const {
+    float a = major * float(along_x ? g.size_x : g.size_y);
+    float b = minor * float(along_x ? g.size_y : g.size_x), c = dz * float(g.size_z);
+    return sqrtf(a * a + b * b + c * c) / fabsf(major);
+  }
+};
+
+// A line's way through the slabs. Within a slab it can cross only the face nearest to its middle.
+struct Track {
+  int slabs, cells;  // along the major and the minor axis
+  int first, end;    // slabs, in centred coordinates, outside which the line misses the volume
+  float slope, at;   // the middle of slab i is at at + i slope, scaled to 0 and 1 at the outer faces
+
+  TT_INLINE Track(const Line& line, const Grid& g)
+      : slabs(line.along_x ? g.nx : g.ny), cells(line.along_x ? g.ny : g.nx) {
+    // The outer faces lie one cell beyond the volume, so both their neighbours are outside it.
+    float scale = 1.f / (cells + 2), rise = line.minor / line.major;
+    slope = rise * scale;
+    at = (line.offset / line.major + 0.5f * rise - lowest_face()) * scale;
+    float period = copysignf(fminf(fabsf(1 / slope), 1e30f), slope);
+    float a = -at * period, b = (1 - at) * period;
+    first = max(__float2int_rd(fminf(a, b)), -(slabs / 2));
+    end = __float2int_ru(fminf(fmaxf(a, b), slabs - slabs / 2));
+  }
+
+  TT_INLINE int lowest_face() const { return -(cells / 2) - 1; }
+
+  // MAGIC plus the face nearest to the middle of slab i, limited to the outer faces.
+  TT_INLINE float nearest_face(float i) const {
+    return fmaf(__saturatef(fmaf(i, slope, at)), cells + 2, MAGIC + lowest_face());
+  }
+};
+
+}  // namespace tt

@@ -1,0 +1,128 @@
+// The exact transpose of upright_forward.cu as a gather: no atomics, the same bits on every run.
+// Constants: SLICES a lane; TILE_X and TILE_Y warps a block; PATCH.
+//
+// A warp owns 32 SLICES slices of one column of voxels. Its lanes first try 32 pairs of a view and
+// a detector column, one each, and queue those whose line crosses the cell; then every lane sums,
+// for each of its slices, the few rays of that column that can pass through it.
+//
+// Projections are [view][u][v], so lanes read neighbours. Blocks are taken in squares of
+// PATCH x PATCH, whose shadows share L2.
+#include "pencil.h"
+#include "transpose.h"
+
+using namespace tt;
+
+// Lays the projections out by column, each ray times its length in a slab.
+extern "C" __global__ void weigh_columns(const float* __restrict__ projections, float* columns,
+                                         const Pencil* __restrict__ pencils, Grid g) {
+  transpose(columns, g.nv, g.nu, [&](Long image, int v, int u) {
+    const Pencil& pencil = pencils[unsigned(image) % g.views];
+    float unit = Line(pencil, g, u).unit(g, (v - pencil.level_row) * pencil.dz_per_v);
+    return projections[(image * g.nv + v) * g.nu + u] * unit;
+  });
+}
+
+// One detector column's passage through the cell. The ray that is a rows from the level row is
+// a h above the source, where h runs from `near` to `near + span` across the cell.
+struct alignas(16) Passage {
+  const float* rays;  // the column, less MAGIC_BITS
+  int taps;           // rays that can meet one slice
+  float last_start;   // nv - taps
+  float start_at, start_per_z, source_z, level_row;  // the first tap, as a share of last_start
+  float inverse_span, entry, share, unused;          // entry = -near / span
+};
+
+// TAPS is 0 where their number is not known at compile time.
+template <int TAPS>
+TT_INLINE void gather(const Passage& p, float bottom, float* sum) {
+  bottom -= p.source_z;  // exact, as source_z is rounded to allow
+  for (int s = 0; s < SLICES; ++s) {
+    float z = bottom + 32 * s, lower = z * p.inverse_span;
+    float upper = fmaf(z, p.inverse_span, p.inverse_span);
+    float start = __fmaf_ru(__saturatef(fmaf(z, p.start_per_z, p.start_at)), p.last_start, MAGIC);
+    const float* rays = p.rays + __float_as_int(start);
+    float row = (start - MAGIC) - p.level_row, total = 0;
+    for (int tap = 0; tap < (TAPS ? TAPS : p.taps); ++tap) {
+      // The shares of the passage before the ray meets each face. For a level ray on a face one is
+      // NaN, which saturates to 0: such a ray belongs to the upper slice.
+      float period = reciprocal(tap ? row + tap : row);
+      float inside = __saturatef(fmaf(upper, period, p.entry)) -
+                     __saturatef(fmaf(lower, period, p.entry));
+      total = fmaf(fabsf(inside), __ldg(rays + tap), total);
+    }
+    sum[s] = fmaf(p.share, total, sum[s]);
+  }
+}
+
+// `reach` bounds the number of detector columns that cross one cell in one view.
+extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y)
+    upright_adjoint(const float* __restrict__ columns, float* volumes,
+                    const Pencil* __restrict__ pencils, Grid g, int reach) {
+  __shared__ Passage queues[TILE_Y][TILE_X][32];
+  Passage* queue = queues[threadIdx.z][threadIdx.y];
+  const int lane = threadIdx.x;
+  Digits block;
+  int x = block.next(PATCH) * TILE_X + threadIdx.y, y = block.next(PATCH) * TILE_Y + threadIdx.z;
+  x += block.next(ceil_div(g.nx, PATCH * TILE_X)) * PATCH * TILE_X;
+  y += block.next(ceil_div(g.ny, PATCH * TILE_Y)) * PATCH * TILE_Y;
+  const int first_slice = block.next(ceil_div(g.nz, 32 * SLICES)) * 32 * SLICES;
+  if (x >= g.nx || y >= g.ny) return;
+  const float cell_x = x - g.nx / 2, cell_y = y - g.ny / 2;
+  const float bottom = first_slice - g.nz / 2, height = min(32 * SLICES, g.nz - first_slice);
+
+  float sum[SLICES] = {};
+  for (int pair = lane; pair - lane < g.views * reach; pair += 32) {
+    const int view = pair / reach;
+    const Pencil pencil = pencils[min(view, g.views - 1)];
+    int u, last;
+    pencil.shadow(g, cell_x, cell_y, u, last);
+    u = min(u, g.nu) + pair % reach;
+    const Line line(pencil, g, u);
+    const float i = line.along_x ? cell_x : cell_y, j = line.along_x ? cell_y : cell_x;
+    const float a = line.before(i, j), b = line.before(i, j + 1), share = fabsf(a - b);
+
+    const float source = line.along_x ? pencil.source_x : pencil.source_y;
+    const float per_slab = pencil.dz_per_v * reciprocal(line.along_x ? line.major : -line.major);
+    const float middle = (i - source + 0.5f * (a + b)) * per_slab, span = share * fabsf(per_slab);
+    const float rows_per_z = reciprocal(middle), low = bottom - pencil.source_z;
+    const float steepest = fminf(fmaxf(fabsf(low), fabsf(low + height)) / (middle - 0.5f * span),
+                                 fmaxf(pencil.level_row, g.nv - pencil.level_row));
+    // Rays further than this many rows from a slice's centre miss it. The last terms cover rounding.
+    const float half = 0.5f * (1 + steepest * span) * rows_per_z + 1e-3f + 1e-6f * (g.nv + steepest);
+    const float start_at = pencil.level_row + 0.5f * rows_per_z - half;
+    const bool on_panel = start_at + low * rows_per_z < g.nv &&
+                          start_at + (low + height) * rows_per_z + 2 * half > -1;
+
+    const bool kept = view < g.views && u <= last && share > 1e-15f && on_panel;
+    const unsigned ballot = __ballot_sync(WARP, kept);
+    if (kept) {
+      const int taps = min(int(2 * half) + 1, g.nv);
+      const float scale = reciprocal(max(g.nv - taps, 1)), inverse_span = reciprocal(span);
+      const float* rays = columns + ((Long(block.rest) * g.views + view) * g.nu + u) * g.nv;
+      queue[rank(ballot, lane)] = {rays - MAGIC_BITS,  taps,
+                                   float(g.nv - taps), start_at * scale,
+                                   rows_per_z * scale, pencil.source_z,
+                                   pencil.level_row,   inverse_span,
+                                   0.5f - middle * inverse_span, share};
+    }
+    __syncwarp();
+    for (int next = 0; next < __popc(ballot); ++next) {
+      const Passage passage = queue[next];
+      if (passage.taps == 2) {
+        gather<2>(passage, bottom + lane, sum);
+      } else if (passage.taps == 1) {
+        gather<1>(passage, bottom + lane, sum);
+      } else if (passage.taps == 3) {
+        gather<3>(passage, bottom + lane, sum);
+      } else {
+        gather<0>(passage, bottom + lane, sum);
+      }
+    }
+    __syncwarp();
+  }
+
+  for (int s = 0; s < SLICES; ++s) {
+    int z = first_slice + 32 * s + lane;
+    if (z < g.nz) volumes[((Long(block.rest) * g.nz + z) * g.ny + y) * g.nx + x] = sum[s];
+  }
+}

@@ -1,0 +1,110 @@
+"""The operators as dense float64 matrices, straight from docs/conventions.md.
+
+It shares no code with the package, and works in the user's units, a ray or a view at a time.
+"""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+
+def views_of(geo, angles):
+    """For each view: the source, the outward direction, the panel's centre, u, v, and DSO."""
+    angles = np.asarray(angles, float)
+    count = len(angles)
+    euler = angles if angles.ndim == 2 else np.stack([angles, 0 * angles, 0 * angles], 1)
+    dso, dsd, cor = (
+        np.broadcast_to(0.0 if value is None else value, count)
+        for value in (geo.DSO, geo.DSD, geo.COR)
+    )
+    origin, tilt = (np.broadcast_to(f, (count, 3)) for f in (geo.offOrigin, geo.rotDetector))
+    offset = np.broadcast_to(geo.offDetector, (count, 2))
+    for i in range(count):
+        R = Rotation.from_euler("ZYZ", euler[i]).as_matrix()
+        D = Rotation.from_euler("ZYX", tilt[i, ::-1].copy()).as_matrix()
+        shift = cor[i] * np.array([-np.sin(euler[i, 0]), np.cos(euler[i, 0]), 0]) - origin[i, ::-1]
+        centre = R @ [dso[i] - dsd[i], offset[i, 1], offset[i, 0]] + shift
+        u, v = R @ D @ [0, geo.dDetector[1], 0], R @ D @ [0, 0, geo.dDetector[0]]
+        yield R @ [dso[i], 0, 0] + shift, R[:, 0], centre, u, v, dso[i]
+
+
+def rays_of(geo, angles):
+    """For each pixel in turn: a point, a unit direction, and the distance at which the ray starts."""
+    nv, nu = geo.nDetector
+    for source, outward, centre, u, v, _ in views_of(geo, angles):
+        for row, column in np.ndindex(nv, nu):
+            pixel = centre + (column - (nu - 1) / 2) * u + (row - (nv - 1) / 2) * v
+            if geo.mode == "parallel":
+                yield pixel, -outward, -np.inf
+            else:
+                yield source, (pixel - source) / np.linalg.norm(pixel - source), 0
+
+
+def voxel_centres(geo):
+    """(voxels, 3), as (x, y, z)."""
+    index = np.indices(tuple(geo.nVoxel)).reshape(3, -1).T
+    return ((index - (np.asarray(geo.nVoxel) - 1) / 2) * geo.dVoxel)[:, ::-1]
+
+
+def siddon(geo, angles):
+    centres, half = voxel_centres(geo), np.asarray(geo.dVoxel)[::-1] / 2
+    rows = []
+    for point, direction, start in rays_of(geo, angles):
+        with np.errstate(divide="ignore"):
+            a, b = (centres - half - point) / direction, (centres + half - point) / direction
+        enter, leave = np.minimum(a, b).max(1), np.maximum(a, b).min(1)
+        rows.append(np.maximum(leave - np.maximum(enter, start), 0))
+    return np.array(rows)
+
+
+def interpolated(geo, angles):
+    size, counts = np.asarray(geo.dVoxel)[::-1], np.asarray(geo.nVoxel)[::-1]
+    centres, anchor = voxel_centres(geo) / size, -(counts % 2) / 2
+    reach = int((np.linalg.norm(counts) / 2 + 3) / geo.accuracy)
+    rows = []
+    for point, direction, start in rays_of(geo, angles):
+        o, d = point / size, direction / size
+        step = geo.accuracy / np.linalg.norm(d)
+        t = (anchor - o) @ d / (d @ d) + step * np.arange(-reach, reach + 1)
+        lit = np.clip((t - start) / step + 0.5, 0, 1)
+        hats = np.maximum(1 - np.abs(o + t[:, None, None] * d - centres), 0).prod(2)
+        rows.append(step * lit @ hats)
+    return np.array(rows)
+
+
+def voxel_driven(geo, angles):
+    """The transpose of Atb "FDK"."""
+    centres, (nv, nu) = voxel_centres(geo), geo.nDetector
+    blocks = []
+    for source, outward, centre, u, v, dso in views_of(geo, angles):
+        normal = np.cross(u, v)
+        if geo.mode == "parallel":
+            hits = centres + np.outer((centre - centres) @ normal / (outward @ normal), outward)
+            weight = 1
+        else:
+            t = (centre - source) @ normal / ((centres - source) @ normal)
+            hits, depth = source + t[:, None] * (centres - source), (source - centres) @ outward
+            weight = (dso / depth) ** 2 * (depth > 0) * (t > 0)
+        column, row = ((hits - centre) @ w / (w @ w) + (n - 1) / 2 for w, n in ((u, nu), (v, nv)))
+        across = np.maximum(1 - np.abs(column - np.arange(nu)[:, None]), 0)
+        up = np.maximum(1 - np.abs(row - np.arange(nv)[:, None]), 0)
+        blocks.append((up[:, None] * across * weight).reshape(nv * nu, -1))
+    return np.concatenate(blocks)
+
+
+MATRICES = {"Siddon": siddon, "interpolated": interpolated, "FDK": voxel_driven}
+
+
+def disc_chords(geo, angles, centre=(5, -3), radius=20, mu=0.02):
+    """Line integrals through an endless cylinder along z, as (views, nv, nu)."""
+    nv, nu = geo.nDetector
+    rows, columns = (np.arange(n) - (n - 1) / 2 for n in (nv, nu))
+    views = []
+    for source, outward, middle, u, v, _ in views_of(geo, angles):
+        pixels = middle + columns[:, None] * u + rows[:, None, None] * v
+        d = np.broadcast_to(outward, pixels.shape) if geo.mode == "parallel" else pixels - source
+        flat = np.hypot(d[..., 0], d[..., 1])
+        to_centre = np.array(centre) - pixels[..., :2]
+        miss = (d[..., 0] * to_centre[..., 1] - d[..., 1] * to_centre[..., 0]) / flat
+        chord = 2 * np.sqrt(np.maximum(radius**2 - miss**2, 0))
+        views.append(mu * chord * np.linalg.norm(d, axis=-1) / flat)
+    return np.array(views)

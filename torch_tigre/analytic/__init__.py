@@ -1,0 +1,1 @@
+"""What FDK does to the projections before it backprojects them."""

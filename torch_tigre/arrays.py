@@ -1,0 +1,95 @@
+"""Lets a function of tensors take NumPy and CuPy arrays, and return their kind."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.utils.dlpack import to_dlpack
+
+Array = TypeVar("Array")  # a tensor, a NumPy array or a CuPy array
+
+_forked: list[bool] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forked.append(True))
+
+_cupy_streams: dict[int, Any] = {}  # torch's allocator refers to them for as long as it lives
+
+
+def apply(function: Callable[[torch.Tensor], Any], x: Any, gpuids: Any = None) -> Any:
+    """`function(x)` for any kind of array. Tensors in the result come back as that kind."""
+    if isinstance(x, torch.Tensor):
+        return function(x)
+    if isinstance(x, np.ndarray):
+        device = default_device(gpuids)
+        return _converted(function(from_numpy(x).to(device)), lambda t: t.cpu().numpy())
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(x, cupy.ndarray):
+        return _apply_to_cupy(cupy, function, x)
+    raise TypeError(
+        f"The data must be a torch tensor, a NumPy array or a CuPy array; got {type(x).__name__}. "
+        "Convert it with torch.as_tensor."
+    )
+
+
+def from_numpy(x: np.ndarray) -> torch.Tensor:
+    """A CPU tensor of the type that `x` is computed in, uncopied where torch allows."""
+    if x.dtype.kind not in "biuf":
+        raise TypeError(f"The data must be real numbers; got {x.dtype}. Convert it with astype.")
+    dtype = np.float64 if x.dtype.kind == "f" and x.dtype.itemsize >= 8 else np.float32
+    x = np.require(x, dtype, "CAWE")
+    return torch.from_numpy(x.copy() if min(x.strides, default=0) < 0 else x)
+
+
+def default_device(gpuids: Any = None) -> torch.device:
+    """Where NumPy data is computed: on a GPU if this process can safely use one."""
+    ids = requested_gpus(gpuids)
+    if ids == [] or _forked or torch.utils.data.get_worker_info() or torch.cuda._is_in_bad_fork():
+        return torch.device("cpu")
+    if not (torch.cuda.is_available() and (sys.modules.get("cupy") or importlib.util.find_spec("cupy"))):
+        return torch.device("cpu")
+    if ids and ids[0] >= torch.cuda.device_count():
+        raise ValueError(
+            f"gpuids must name one of this machine's {torch.cuda.device_count()} GPUs, counted "
+            f"from 0; got {ids}. Pass gpuids=[] for the CPU."
+        )
+    return torch.device("cuda", ids[0] if ids else torch.cuda.current_device())
+
+
+def requested_gpus(gpuids: Any) -> list[int] | None:
+    """The listed GPUs, or None for no preference."""
+    ids = gpuids.chosen() if hasattr(gpuids, "chosen") else getattr(gpuids, "devices", gpuids)
+    if ids is None:
+        return None
+    array = np.atleast_1d(ids)
+    if array.size and (array.ndim > 1 or array.dtype.kind not in "iu" or array.min() < 0):
+        raise ValueError(
+            f"gpuids must be a GpuIds, a list of GPU numbers, or [] for the CPU; got {gpuids!r}."
+        )
+    return array.tolist()
+
+
+def _converted(result: Any, convert: Callable[[torch.Tensor], Any]) -> Any:
+    if isinstance(result, tuple):
+        return tuple(_converted(part, convert) for part in result)
+    return convert(result.detach()) if isinstance(result, torch.Tensor) else result
+
+
+def _apply_to_cupy(cupy: Any, function: Callable[[torch.Tensor], Any], x: Any) -> Any:
+    """Work on CuPy's current stream, so that input and result are in order with its other work."""
+    device = x.device.id
+    with torch.cuda.device(device):
+        theirs = cupy.cuda.get_current_stream(device)
+        stream = torch.cuda.default_stream(device)
+        if theirs.ptr:
+            _cupy_streams[theirs.ptr] = theirs
+            stream = torch.cuda.ExternalStream(theirs.ptr, device)
+        with torch.cuda.stream(stream):
+            backwards = [axis for axis, stride in enumerate(x.strides) if stride < 0]
+            forwards = cupy.flip(x, backwards) if backwards else x
+            tensor = torch.from_dlpack(forwards.__dlpack__(stream=-1))
+            result = function(tensor.flip(backwards) if backwards else tensor)
+            return _converted(result, lambda t: cupy.from_dlpack(to_dlpack(t)))

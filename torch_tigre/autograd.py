@@ -1,0 +1,102 @@
+"""The one torch operator that everything goes through, and its derivatives.
+
+Every operator is linear, so its tangent is itself and its backward is its transpose.
+"""
+
+import contextlib
+import functools
+import inspect
+from typing import Any
+
+import torch
+
+from . import backends
+from .analytic.prefilter import Prefilter
+from .scan.core import Scan
+
+MODELS = ("Siddon", "interpolated", "FDK")  # untransposed, each maps a volume to projections
+
+
+def shapes(scan: Scan, operator: str, transposed: bool) -> tuple[tuple[int, ...], ...]:
+    """The last three axes of the input, and of the output."""
+    if operator in MODELS:
+        pair = scan.volume_shape, scan.projection_shape
+    else:
+        pair = scan.projection_shape, Prefilter.named(operator).output_shape(scan)
+    return pair[::-1] if transposed else pair
+
+
+@functools.lru_cache(maxsize=32)
+def _recent(text: str) -> Scan:
+    """Keeps a scan that only a loaded graph knows from being parsed anew at each call."""
+    return Scan.named(text)
+
+
+def _empty_output(x: torch.Tensor, scan: Scan, operator: str, transposed: bool) -> torch.Tensor:
+    expected, result = shapes(scan, operator, transposed)
+    if x.shape[-3:] != expected or x.dtype not in (torch.float32, torch.float64):
+        raise ValueError(
+            f"The {operator} operator takes float32 or float64 of shape (..., "
+            f"{str(expected)[1:]}; got {x.dtype} of shape {tuple(x.shape)}."
+        )
+    return x.new_empty((*x.shape[:-3], *result))
+
+
+def _compute(x: torch.Tensor, name: str, operator: str, transposed: bool) -> torch.Tensor:
+    scan = _recent(name) if ";" in name else Scan.named(name)
+    output = _empty_output(x, scan, operator, transposed)
+    if output.numel():
+        source, target = (t.view(-1, *t.shape[-3:]) for t in (x.detach().contiguous(), output))
+        with torch.cuda.device(x.device.index) if x.is_cuda else contextlib.nullcontext():
+            if operator in MODELS:
+                backends.run(scan, operator, transposed, source, target)
+            else:
+                Prefilter.named(operator).run(scan, transposed, source, target)
+    return output
+
+
+class Linear(torch.autograd.Function):
+    """`operator`, or its transpose, over the last three axes. Only the scan is saved."""
+
+    @staticmethod
+    def forward(x: torch.Tensor, scan: Scan, operator: str, transposed: bool) -> torch.Tensor:
+        # A tracer's tensors are of a subclass. Its graph may outlive the scan, so it gets all of it.
+        name = scan.key if type(x) in (torch.Tensor, torch.nn.Parameter) else scan.text
+        with torch._C._AutoDispatchBelowAutograd():
+            return _linear(x, name, operator, transposed)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        _, ctx.scan, ctx.operator, ctx.transposed = inputs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return Linear.apply(gradient, ctx.scan, ctx.operator, not ctx.transposed), None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: torch.Tensor, *_: None) -> torch.Tensor:
+        # Any other torch operation here would make jacfwd(jacfwd) silently wrong.
+        return Linear.apply(tangent, ctx.scan, ctx.operator, ctx.transposed)
+
+    @staticmethod
+    def vmap(_: Any, axes: tuple[Any, ...], x: torch.Tensor, *rest: Any) -> tuple[torch.Tensor, int]:
+        return Linear.apply(x.movedim(axes[0], 0), *rest), 0
+
+
+# Function.apply inspects the signature at every call.
+Linear.forward.__signature__ = inspect.signature(Linear.forward)  # type: ignore[attr-defined]
+
+_library = torch.library.Library("torch_tigre", "DEF")
+_library.define(
+    "linear(Tensor x, str scan, str operator, bool transposed) -> Tensor",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+_linear = torch.ops.torch_tigre.linear.default
+_library.impl("linear", _compute, "CPU")
+_library.impl("linear", _compute, "CUDA")
+_library.impl("linear", lambda x, name, *rest: Linear.apply(x, _recent(name), *rest), "Autograd")
+torch.library.register_fake(
+    "torch_tigre::linear",
+    lambda x, name, *rest: _empty_output(x, Scan.named(name), *rest),
+    lib=_library,
+)

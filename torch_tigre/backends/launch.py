@@ -1,0 +1,80 @@
+"""Compiles kernels through CuPy, and launches them on torch's current device and stream."""
+
+import functools
+import threading
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.dlpack import to_dlpack
+
+from . import kernels
+
+_compiled: dict[tuple[Any, ...], Any] = {}
+_lock = threading.Lock()
+
+
+@functools.cache
+def import_cupy() -> ModuleType:
+    try:
+        import cupy
+    except ImportError as error:
+        major = (torch.version.cuda or "").partition(".")[0]
+        remedy = f'pip install "cupy-cuda{major}x>=14"'
+        if major not in ("12", "13"):
+            remedy = "install a torch that is built for CUDA 12 or 13"
+        raise ImportError(
+            f"torch_tigre needs CuPy to compute on CUDA tensors, and cannot import it ({error}). "
+            f"For this torch (CUDA {torch.version.cuda}): {remedy}"
+        ) from error
+    return cupy
+
+
+class _StreamHandle(NamedTuple):
+    """The protocol that CuPy asks of a stream, and that older torch streams lack."""
+
+    pointer: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.pointer
+
+
+def _kernel(file: str, name: str, constants: dict[str, int | str], device: int) -> Any:
+    key = device, file, name, *constants.values()
+    if key not in _compiled:
+        with _lock:
+            if key not in _compiled:
+                module_key = device, file, *constants.values()
+                if module_key not in _compiled:
+                    code = kernels.source(file, constants)
+                    _compiled[module_key] = import_cupy().RawModule(code=code, options=kernels.OPTIONS)
+                _compiled[key] = _compiled[module_key].get_function(name)
+    return _compiled[key]
+
+
+class Launcher:
+    """Launches on the stream that is current when it is made. `device` must be current too."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._cupy = import_cupy()
+        self._device = device.index
+        handle = _StreamHandle(torch.cuda.current_stream(device).cuda_stream)
+        self._stream = self._cupy.cuda.Stream.from_external(handle)
+
+    def __call__(
+        self,
+        file: str,
+        name: str,
+        blocks: int,
+        threads: tuple[int, ...],
+        *arguments: Any,
+        **constants: int | str,
+    ) -> None:
+        """Tensors must be contiguous. A Python int is passed as `Long`, a NumPy value as it is."""
+        # Given a capsule rather than the tensor, CuPy makes no stream wait for another.
+        arguments = tuple(
+            self._cupy.from_dlpack(to_dlpack(a)) if isinstance(a, torch.Tensor) else a
+            for a in arguments
+        )
+        kernel = _kernel(file, name, constants, self._device)
+        kernel((blocks,), threads, arguments, stream=self._stream)

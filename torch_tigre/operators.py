@@ -1,0 +1,124 @@
+"""The operators on tensors, with their argument checks.
+
+A scan is passed as its text, so that every argument is one that a traced graph can hold.
+"""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from .analytic import filters
+from .analytic.prefilter import Prefilter, chunks
+from .autograd import Linear
+from .errors import one_of, warn
+from .scan.core import Scan
+
+PROJECTION_TYPES = ("Siddon", "interpolated")
+
+
+def call(operator: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
+    """Call an operator of this module, as one node if torch.compile is tracing."""
+    if torch.compiler.is_compiling():
+        from . import tracing  # noqa: F401
+
+    return operator(*arguments)
+
+
+def project(volume: torch.Tensor, text: str, model: str) -> torch.Tensor:
+    scan = Scan.named(text)
+    volume = _checked(volume, "volume", scan.volume_shape, "nz, ny, nx")
+    return Linear.apply(volume, scan, model, False)
+
+
+def backproject(projections: torch.Tensor, text: str, model: str) -> torch.Tensor:
+    scan = Scan.named(text)
+    projections = _checked(projections, "projections", scan.projection_shape, "views, nv, nu")
+    return Linear.apply(projections, scan, model, True)
+
+
+def reconstruct(
+    projections: torch.Tensor, text: str, window: Any, cutoff: Any, parker: Any, dowang: Any
+) -> torch.Tensor:
+    scan = Scan.named(text)
+    projections = _checked(projections, "projections", scan.projection_shape, "views, nv, nu")
+    window = checked_window(window)
+    if isinstance(cutoff, bool) or not isinstance(cutoff, Real) or not 0 < float(cutoff) <= 1:
+        raise ValueError(f"cutoff must be a fraction of Nyquist, in (0, 1]; got {cutoff!r}.")
+    named = window if isinstance(window, str) else None
+    prefilter = Prefilter(named, float(cutoff), _switch("parker", parker), _switch("dowang", dowang))
+    weights = prefilter.weights(scan)
+    for doubt in weights.doubts:
+        warn(doubt)
+
+    rows = Linear.apply(projections, scan, prefilter.name, False)
+    if not named:  # by torch's own operations, which give the window its gradient
+        length = filters.padded_length(weights.width)
+        spectrum = filters.response(window, prefilter.cutoff, length, rows.device).to(rows.dtype)
+        if rows.numel():
+            step = next(chunks(rows, length)).stop
+            parts = rows.split(step, -3)
+            rows = torch.cat([filters.convolve(p, spectrum, weights.before, weights.width) for p in parts], -3)
+        else:
+            rows = rows[..., :1] * spectrum.sum().expand(weights.width)
+    return Linear.apply(rows, prefilter.backprojection(scan), "FDK", True)
+
+
+def backprojection_model(backprojection_type: Any, projection_type: Any, default: str) -> str:
+    """The model whose transpose `Atb` applies."""
+    if one_of("backprojection_type", backprojection_type, ("FDK", "matched")) == "matched":
+        return default if projection_type is None else projection_model(projection_type)
+    if projection_type is not None:
+        raise ValueError(
+            f"projection_type={projection_type!r} has no effect on the 'FDK' backprojection. "
+            "Leave it out, or pass backprojection_type='matched' for the transpose of that model."
+        )
+    return "FDK"
+
+
+def projection_model(projection_type: Any) -> str:
+    return one_of("projection_type", projection_type, PROJECTION_TYPES)
+
+
+def checked_window(window: Any) -> str | torch.Tensor:
+    if isinstance(window, np.ndarray | list | tuple):
+        window = torch.tensor(np.array(window), device="cpu")
+    if not isinstance(window, torch.Tensor):
+        return "ram_lak" if window is None else one_of("filter", window, filters.WINDOWS)
+    if window.ndim != 1 or not len(window) or window.is_complex():
+        raise ValueError(
+            "A filter given as a tensor must be a real window of shape (length,), from zero "
+            f"frequency to Nyquist; got {window.dtype} of shape {tuple(window.shape)}."
+        )
+    return window
+
+
+def _switch(name: str, value: Any) -> bool | None:
+    if value is not None and not (np.isscalar(value) and value in (0, 1)):
+        raise ValueError(f"{name} must be True, False, or None to follow the scan; got {value!r}.")
+    return None if value is None else bool(value)
+
+
+def _checked(x: torch.Tensor, name: str, shape: tuple[int, ...], axes: str) -> torch.Tensor:
+    """`x` in the type that it is computed in."""
+    if x.is_complex():
+        raise TypeError(
+            f"The {name} must be real; got {x.dtype}. Pass the real and imaginary parts as a batch."
+        )
+    if x.layout != torch.strided or not (x.is_cuda or x.is_cpu or x.is_meta):
+        raise TypeError(
+            f"The {name} must be a dense tensor on the CPU or a CUDA device; got {x.layout} on "
+            f"{x.device}. Convert it with .to_dense() or .cpu()."
+        )
+    if x.shape[-3:] != shape:
+        flat = tuple(n for n in shape if n != 1)
+        hint = "Check the geometry, and the order of the axes."
+        if flat != shape and x.shape[-len(flat) :] == flat:
+            hint = "Axes of length 1 are needed too: add them with unsqueeze."
+        raise ValueError(
+            f"The {name} must have shape (..., {axes}) = (..., {str(shape)[1:]} for this scan; "
+            f"got {tuple(x.shape)}. {hint}"
+        )
+    return x if x.dtype in (torch.float32, torch.float64) else x.float()

@@ -1,0 +1,191 @@
+"""`Projector`: a scan's operators as a module."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import arrays, operators
+from .arrays import Array
+from .errors import check_version
+from .scan.core import Scan
+from .scan.reading import read_scan
+from .scan.tigre_geometry import FIELDS, stored
+
+
+class Projector(torch.nn.Module):
+    """The forward projector of one scan, with its transpose and FDK: the form for training loops.
+
+    It keeps the geometry as it was when it was built, on the host and in float64. It has no device,
+    dtype or state of its own: each call runs where its input is.
+
+    Args:
+        geo: a `Geometry`, or any object with TIGRE's attributes.
+        angles: radians, as (views,), or (views, 3) for ZYZ Euler angles.
+        projection_type: "Siddon" or "interpolated".
+        gpuids: where NumPy data is computed, as for `Ax`.
+
+    Attributes:
+        domain_shape: (nz, ny, nx).
+        range_shape: (views, nv, nu).
+    """
+
+    __module__ = "torch_tigre"
+
+    def __init__(
+        self, geo: Any, angles: Any, projection_type: str = "Siddon", *, gpuids: Any = None
+    ) -> None:
+        super().__init__()
+        values = {name: stored(geo, name) for name in FIELDS} | {"angles": angles}
+        window = operators.checked_window(values.pop("filter"))
+        for name, value in values.items():
+            if isinstance(value, torch.nn.Parameter):
+                raise NotImplementedError(
+                    f"{name} is an nn.Parameter, and a Projector has no gradient for its geometry. "
+                    f"Pass {name}.detach() to fix it at its present value."
+                )
+        if isinstance(window, torch.Tensor) and not isinstance(window, torch.nn.Parameter):
+            if window.requires_grad:
+                raise ValueError(
+                    "geo.filter requires a gradient but is no nn.Parameter, so a Projector cannot "
+                    "follow it. Make it one, or pass it to each call as A.fdk(y, filter=...)."
+                )
+            window = window.clone()
+        self.filter = window
+        self.projection_type = operators.projection_model(projection_type)
+        self._gpuids = arrays.requested_gpus(gpuids)
+        self._scan = read_scan(geo, angles)
+
+    @property
+    def domain_shape(self) -> tuple[int, ...]:
+        return self._scan.volume_shape
+
+    @property
+    def range_shape(self) -> tuple[int, ...]:
+        return self._scan.projection_shape
+
+    def _run(self, operator: Any, x: Any, *arguments: Any) -> Any:
+        def run(tensor: torch.Tensor) -> torch.Tensor:
+            return operators.call(operator, tensor, self._scan.text, *arguments)
+
+        return arrays.apply(run, x, self._gpuids)
+
+    def forward(self, x: Array) -> Array:
+        """Project (..., nz, ny, nx) to (..., views, nv, nu)."""
+        return self._run(operators.project, x, operators.projection_model(self.projection_type))
+
+    @property
+    def T(self) -> "TransposedProjector":
+        """The exact transpose, as a module."""
+        return TransposedProjector(self)
+
+    def Atb(
+        self, y: Array, backprojection_type: str = "FDK", *, projection_type: str | None = None
+    ) -> Array:
+        """As `torch_tigre.Atb`. "matched" transposes this projector's model by default."""
+        own = operators.projection_model(self.projection_type)
+        model = operators.backprojection_model(backprojection_type, projection_type, own)
+        return self._run(operators.backproject, y, model)
+
+    def fdk(
+        self,
+        y: Array,
+        *,
+        filter: Any = None,
+        cutoff: float = 1.0,
+        parker: bool | None = None,
+        dowang: bool | None = None,
+    ) -> Array:
+        """As `torch_tigre.fdk`."""
+        window = self.filter if filter is None else filter
+        return self._run(operators.reconstruct, y, window, cutoff, parker, dowang)
+
+    def __getitem__(self, views: Any) -> "Projector":
+        """The projector of some views: a slice, an index list, a mask, or one index."""
+        index = views.tolist() if isinstance(views, torch.Tensor) else views
+        chosen = np.arange(self._scan.views)[index]
+        if chosen.ndim > 1 or not chosen.size:
+            raise IndexError(
+                f"views must pick at least one of the {self._scan.views} views, as a slice, one "
+                f"index or a flat list; got {views!r}."
+            )
+        part = Projector.__new__(Projector)
+        torch.nn.Module.__init__(part)
+        part.filter, part.projection_type = self.filter, self.projection_type
+        part._gpuids = self._gpuids
+        part._scan = self._scan.with_table(self._scan.table[chosen.reshape(-1)])
+        return part
+
+    @torch.no_grad()
+    def norm(self, *, iterations: int = 30, device: torch.device | str | None = None) -> float:
+        """The largest singular value, from below, by power iteration from a volume of ones.
+
+        It stops once a step adds less than 1e-5, or after `iterations`. It runs on `device`, by
+        default where NumPy data would.
+        """
+        if not isinstance(iterations, int) or iterations < 1:
+            raise ValueError(f"iterations must be a positive whole number; got {iterations!r}.")
+        device = arrays.default_device(self._gpuids) if device is None else device
+        size, estimate = math.prod(self.domain_shape), 0.0
+        x = torch.full(self.domain_shape, size**-0.5, dtype=torch.float32, device=device)
+        for _ in range(iterations):
+            y = self(x)
+            length = float(torch.linalg.vector_norm(y, dtype=torch.float64))
+            if length == 0:
+                return 0.0
+            x = self.T(y / length)
+            previous, estimate = estimate, float(torch.linalg.vector_norm(x, dtype=torch.float64))
+            if estimate - previous < 1e-5 * estimate:
+                break
+            x /= estimate
+        return estimate
+
+    def extra_repr(self) -> str:
+        beam = "parallel" if self._scan.parallel else "cone"
+        return f"{beam}, {self.domain_shape} -> {self.range_shape}, {self.projection_type!r}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        module = super().__getstate__()
+        return {"version": 1, "scan": module.pop("_scan").text, "module": module}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version("Projector", state.get("version"), 1)
+        super().__setstate__(state["module"])
+        self._scan = Scan.named(state["scan"])
+
+
+class TransposedProjector(torch.nn.Module):
+    """What `Projector.T` returns."""
+
+    __module__ = "torch_tigre"
+
+    def __init__(self, projector: Projector) -> None:
+        super().__init__()
+        self.projector = projector
+
+    @property
+    def T(self) -> Projector:
+        return self.projector
+
+    @property
+    def domain_shape(self) -> tuple[int, ...]:
+        return self.projector.range_shape
+
+    @property
+    def range_shape(self) -> tuple[int, ...]:
+        return self.projector.domain_shape
+
+    def forward(self, y: Array) -> Array:
+        """Backproject (..., views, nv, nu) to (..., nz, ny, nx)."""
+        return self.projector.Atb(y, "matched")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": 1, "module": super().__getstate__()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version("transposed Projector", state.get("version"), 1)
+        super().__setstate__(state["module"])
+
+
+torch.serialization.add_safe_globals([Projector, TransposedProjector])

@@ -1,0 +1,1 @@
+"""What TIGRE scripts import, at TIGRE's paths."""
