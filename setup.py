@@ -10,7 +10,11 @@ POSIX = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-p
 WINDOWS = sys.platform == "win32"
 
 setup(
-    packages=[*find_packages(include=["torch_tigre*"]), "torch_tigre.csrc", "torch_tigre.csrc.cuda"],
+    packages=[
+        *find_packages(include=["torch_tigre*"]),
+        "torch_tigre.csrc",
+        "torch_tigre.csrc.cuda",
+    ],
     package_dir={"torch_tigre.csrc": "csrc"},
     package_data={"torch_tigre": ["py.typed"], "": ["*.h", "*.cu"]},
     include_package_data=False,

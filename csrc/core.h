@@ -88,9 +88,7 @@ struct Vec {
 template <class R>
 struct alignas(16) Affine {
   R x, y, z, constant;
-  TT_INLINE R operator()(Vec<R> p) const {
-    return mad(z, p.z, mad(y, p.y, mad(x, p.x, constant)));
-  }
+  TT_INLINE R operator()(Vec<R> p) const { return mad(z, p.z, mad(y, p.y, mad(x, p.x, constant))); }
 };
 
 // A vector that varies linearly over the panel, from its centre.

@@ -67,8 +67,10 @@ struct Siddon {
     Minor<R, Index> b(o.y, d.y, o.x, d.x, box.y), c(o.z, d.z, o.x, d.x, box.z);
 
     // Clipping by the same expression as the steps keeps every visit inside the box.
-    R begin = greater(R(box.x.low), greater(b.crossing(R(b.range.low)), c.crossing(R(c.range.low))));
-    R stop = lesser(R(box.x.high), lesser(b.crossing(R(b.range.high)), c.crossing(R(c.range.high))));
+    R begin =
+        greater(R(box.x.low), greater(b.crossing(R(b.range.low)), c.crossing(R(c.range.low))));
+    R stop =
+        lesser(R(box.x.high), lesser(b.crossing(R(b.range.high)), c.crossing(R(c.range.high))));
     R source = mad(ray.start, d.x, o.x);
     if (d.x > 0) {
       begin = greater(begin, source);

@@ -69,7 +69,10 @@ SCANS = {
     "yawed panel": (fan(rotDetector=(0, 0, 0.15)), TURN),
     "tilted panel": (fan(nDetector=(9, 192), rotDetector=(0.02, 0.03, -0.03)), TURN),
     "mirrored panel": (fan(rotDetector=(np.pi, 0, 0), offDetector=(0, 70.5)), TURN),
-    "tall cone": (fan(nVoxel=(5, 64, 64), dVoxel=(9, 1, 1), nDetector=(48, 192), dDetector=(2, 1)), turn(90)),
+    "tall cone": (
+        fan(nVoxel=(5, 64, 64), dVoxel=(9, 1, 1), nDetector=(48, 192), dDetector=(2, 1)),
+        turn(90),
+    ),
     "last Euler angle": (fan(), np.outer(degrees(0, 220), (0, 0, 1))),
 }
 

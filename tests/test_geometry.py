@@ -118,7 +118,9 @@ def test_float32_sizes_that_only_nearly_agree():
     geo = tiny(**{name: np.float32(value) for name, value in single.items()})
     assert tt.Projector(geo, [0]).range_shape == (1, 1, 500)
     geo.sDetector[1] = 70
-    with pytest.raises(ValueError, match=r"nDetector \* dDetector must equal sDetector.*500.*0.13.*70"):
+    with pytest.raises(
+        ValueError, match=r"nDetector \* dDetector must equal sDetector.*500.*0.13.*70"
+    ):
         tt.Projector(geo, [0])
 
 
@@ -140,7 +142,10 @@ def test_the_unit_only_scales_the_result(unit, model, device):
         ({"DSO": [20] * 5}, r"DSO must be given once or for each of the 8 views.*\(5,\)"),
         ({"offOrigin": (0, np.nan, 0)}, r"offOrigin must be finite; got \[0.0, nan, 0.0\]"),
         ({"COR": [0] * 7 + [np.inf]}, "COR must be finite; got inf at index 7"),
-        ({"offOrigin": np.ones((3, 8))}, r"offOrigin must.*\(8, 3\); got shape \(3, 8\). Transpose"),
+        (
+            {"offOrigin": np.ones((3, 8))},
+            r"offOrigin must.*\(8, 3\); got shape \(3, 8\). Transpose",
+        ),
         ({"offDetector": 2}, r"offDetector must.*\(2,\) or \(8, 2\); got shape \(\)"),
         ({"offDetector": (1, 2, 3)}, r"offDetector must be \(v, u\), or \(v, u, 0\).*3.0"),
         ({"nVoxel": 31.5}, r"nVoxel must hold whole numbers.*31.5"),

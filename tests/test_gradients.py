@@ -17,7 +17,9 @@ def leaf(shape, device):
 
 
 SCANS = {
-    "cone": tiny(nVoxel=(2, 3, 2), nDetector=(2, 4), offDetector=(0.2, 1.5), rotDetector=(0.1, 0, 0)),
+    "cone": tiny(
+        nVoxel=(2, 3, 2), nDetector=(2, 4), offDetector=(0.2, 1.5), rotDetector=(0.1, 0, 0)
+    ),
     "parallel": tiny(mode="parallel", nVoxel=(1, 3, 3), nDetector=(1, 5), dDetector=0.9),
 }
 

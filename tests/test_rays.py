@@ -50,7 +50,11 @@ def test_adjoint(tilt, operator, device, dtype):
 @pytest.mark.parametrize("angle_type", [np.float32, np.float64])
 def test_parallel_rays_along_the_axes(angle_type, columns, rows, device, dtype):
     geo = tt.Geometry(
-        mode="parallel", nVoxel=(4, 640, 640), dVoxel=0.25, nDetector=(rows, columns), dDetector=0.25
+        mode="parallel",
+        nVoxel=(4, 640, 640),
+        dVoxel=0.25,
+        nDetector=(rows, columns),
+        dDetector=0.25,
     )
     A = tt.Projector(geo, QUARTERS.astype(angle_type))
     y = A(torch.ones(A.domain_shape, device=device, dtype=dtype))[:, :4]
@@ -163,7 +167,9 @@ def test_gradient_of_a_sum(device):
 
 
 @pytest.mark.parametrize("name", OPERATORS)
-@pytest.mark.parametrize("geo", [tiny(), fan(nVoxel=(1, 6, 7), nDetector=(1, 19))], ids=["3D", "2D"])
+@pytest.mark.parametrize(
+    "geo", [tiny(), fan(nVoxel=(1, 6, 7), nDetector=(1, 19))], ids=["3D", "2D"]
+)
 @pytest.mark.parametrize("batch", [(), (3,), (2, 5), (23,), (0,), (2, 0)], ids=str)
 def test_leading_axes_are_a_batch(batch, geo, name, device):
     operator, shape = operators(tt.Projector(geo, turn(5)))[name]

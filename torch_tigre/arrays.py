@@ -49,7 +49,9 @@ def default_device(gpuids: Any = None) -> torch.device:
     ids = requested_gpus(gpuids)
     if ids == [] or _forked or torch.utils.data.get_worker_info() or torch.cuda._is_in_bad_fork():
         return torch.device("cpu")
-    if not (torch.cuda.is_available() and (sys.modules.get("cupy") or importlib.util.find_spec("cupy"))):
+    if not (
+        torch.cuda.is_available() and (sys.modules.get("cupy") or importlib.util.find_spec("cupy"))
+    ):
         return torch.device("cpu")
     if ids and ids[0] >= torch.cuda.device_count():
         raise ValueError(

@@ -79,7 +79,9 @@ class Linear(torch.autograd.Function):
         return Linear.apply(tangent, ctx.scan, ctx.operator, ctx.transposed)
 
     @staticmethod
-    def vmap(_: Any, axes: tuple[Any, ...], x: torch.Tensor, *rest: Any) -> tuple[torch.Tensor, int]:
+    def vmap(
+        _: Any, axes: tuple[Any, ...], x: torch.Tensor, *rest: Any
+    ) -> tuple[torch.Tensor, int]:
         return Linear.apply(x.movedim(axes[0], 0), *rest), 0
 
 

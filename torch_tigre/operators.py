@@ -48,7 +48,9 @@ def reconstruct(
     if isinstance(cutoff, bool) or not isinstance(cutoff, Real) or not 0 < float(cutoff) <= 1:
         raise ValueError(f"cutoff must be a fraction of Nyquist, in (0, 1]; got {cutoff!r}.")
     named = window if isinstance(window, str) else None
-    prefilter = Prefilter(named, float(cutoff), _switch("parker", parker), _switch("dowang", dowang))
+    prefilter = Prefilter(
+        named, float(cutoff), _switch("parker", parker), _switch("dowang", dowang)
+    )
     weights = prefilter.weights(scan)
     for doubt in weights.doubts:
         warn(doubt)
@@ -60,7 +62,9 @@ def reconstruct(
         if rows.numel():
             step = next(chunks(rows, length)).stop
             parts = rows.split(step, -3)
-            rows = torch.cat([filters.convolve(p, spectrum, weights.before, weights.width) for p in parts], -3)
+            rows = torch.cat(
+                [filters.convolve(p, spectrum, weights.before, weights.width) for p in parts], -3
+            )
         else:
             rows = rows[..., :1] * spectrum.sum().expand(weights.width)
     return Linear.apply(rows, prefilter.backprojection(scan), "FDK", True)

@@ -65,7 +65,7 @@ struct Line {
 struct Track {
   int slabs, cells;  // along the major and the minor axis
   int first, end;    // slabs, in centred coordinates, outside which the line misses the volume
-  float slope, at;   // the middle of slab i is at at + i slope, scaled to 0 and 1 at the outer faces
+  float slope, at;  // the middle of slab i is at at + i slope, scaled to 0 and 1 at the outer faces
 
   TT_INLINE Track(const Line& line, const Grid& g)
       : slabs(line.along_x ? g.nx : g.ny), cells(line.along_x ? g.ny : g.nx) {

@@ -20,7 +20,8 @@ extern "C" __global__ void interleave_images(const float* __restrict__ volumes, 
   Pack pack = {};
   for (int k = 0; k < PACK; ++k) {
     Long image = Long(block.rest) * WIDTH + at % PACKS * PACK + k;
-    if (x < g.nx && y < g.ny && image < images) pack.item[k] = volumes[(image * g.ny + y) * g.nx + x];
+    if (x < g.nx && y < g.ny && image < images)
+      pack.item[k] = volumes[(image * g.ny + y) * g.nx + x];
   }
   packs[Long(block.rest) * size + at] = pack;
 }

@@ -15,8 +15,7 @@ struct OwnRay {
   Box<INDEX> box;
   Ray<REAL> ray;
 
-  TT_INLINE OwnRay(const Pose<REAL>* poses, const Grid& g)
-      : box(g, g.nz, INDEX(g.nz) * g.nx, 1) {
+  TT_INLINE OwnRay(const Pose<REAL>* poses, const Grid& g) : box(g, g.nz, INDEX(g.nz) * g.nx, 1) {
     Digits block;
     int view = block.next(ceil_div(g.views, blockDim.z)) * blockDim.z + threadIdx.z;
     int u = block.next(ceil_div(g.nu, blockDim.y)) * blockDim.y + threadIdx.y;
@@ -83,7 +82,8 @@ extern "C" __global__ void __launch_bounds__(128)
   for (int i = 0; i < 8; ++i) {
     int at_x = x + i % 2, at_y = y + i / 2 % 2, at_z = z + i / 4;
     if (at_x < g.nx && at_y < g.ny && at_z < g.nz) {
-      volumes[((Long(block.rest) * g.nz + at_z) * g.ny + at_y) * g.nx + at_x] = sums[i][threadIdx.x];
+      volumes[((Long(block.rest) * g.nz + at_z) * g.ny + at_y) * g.nx + at_x] =
+          sums[i][threadIdx.x];
     }
   }
 }

@@ -25,9 +25,9 @@ extern "C" __global__ void weigh_columns(const float* __restrict__ projections, 
 // One detector column's passage through the cell. The ray that is a rows from the level row is
 // a h above the source, where h runs from `near` to `near + span` across the cell.
 struct alignas(16) Passage {
-  const float* rays;  // the column, less MAGIC_BITS
-  int taps;           // rays that can meet one slice
-  float last_start;   // nv - taps
+  const float* rays;                                 // the column, less MAGIC_BITS
+  int taps;                                          // rays that can meet one slice
+  float last_start;                                  // nv - taps
   float start_at, start_per_z, source_z, level_row;  // the first tap, as a share of last_start
   float inverse_span, entry, share, unused;          // entry = -near / span
 };
@@ -46,8 +46,8 @@ TT_INLINE void gather(const Passage& p, float bottom, float* sum) {
       // The shares of the passage before the ray meets each face. For a level ray on a face one is
       // NaN, which saturates to 0: such a ray belongs to the upper slice.
       float period = reciprocal(tap ? row + tap : row);
-      float inside = __saturatef(fmaf(upper, period, p.entry)) -
-                     __saturatef(fmaf(lower, period, p.entry));
+      float inside =
+          __saturatef(fmaf(upper, period, p.entry)) - __saturatef(fmaf(lower, period, p.entry));
       total = fmaf(fabsf(inside), __ldg(rays + tap), total);
     }
     sum[s] = fmaf(p.share, total, sum[s]);
@@ -87,8 +87,10 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y)
     const float rows_per_z = reciprocal(middle), low = bottom - pencil.source_z;
     const float steepest = fminf(fmaxf(fabsf(low), fabsf(low + height)) / (middle - 0.5f * span),
                                  fmaxf(pencil.level_row, g.nv - pencil.level_row));
-    // Rays further than this many rows from a slice's centre miss it. The last terms cover rounding.
-    const float half = 0.5f * (1 + steepest * span) * rows_per_z + 1e-3f + 1e-6f * (g.nv + steepest);
+    // Rays further than this many rows from a slice's centre miss it. The last terms cover
+    // rounding.
+    const float half =
+        0.5f * (1 + steepest * span) * rows_per_z + 1e-3f + 1e-6f * (g.nv + steepest);
     const float start_at = pencil.level_row + 0.5f * rows_per_z - half;
     const bool on_panel = start_at + low * rows_per_z < g.nv &&
                           start_at + (low + height) * rows_per_z + 2 * half > -1;
@@ -99,11 +101,16 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y)
       const int taps = min(int(2 * half) + 1, g.nv);
       const float scale = reciprocal(max(g.nv - taps, 1)), inverse_span = reciprocal(span);
       const float* rays = columns + ((Long(block.rest) * g.views + view) * g.nu + u) * g.nv;
-      queue[rank(ballot, lane)] = {rays - MAGIC_BITS,  taps,
-                                   float(g.nv - taps), start_at * scale,
-                                   rows_per_z * scale, pencil.source_z,
-                                   pencil.level_row,   inverse_span,
-                                   0.5f - middle * inverse_span, share};
+      queue[rank(ballot, lane)] = {rays - MAGIC_BITS,
+                                   taps,
+                                   float(g.nv - taps),
+                                   start_at * scale,
+                                   rows_per_z * scale,
+                                   pencil.source_z,
+                                   pencil.level_row,
+                                   inverse_span,
+                                   0.5f - middle * inverse_span,
+                                   share};
     }
     __syncwarp();
     for (int next = 0; next < __popc(ballot); ++next) {

@@ -71,12 +71,14 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS)
     unsigned ballots[2];
     for (int k = 0; k < 2; ++k) {
       cells[k] = int(face) + track.cells / 2 - (line.rises() ? 1 - k : k);
-      kept[k] = shares[k] > 1e-30f && unsigned(cells[k]) < track.cells && group + lane < track.slabs;
+      kept[k] =
+          shares[k] > 1e-30f && unsigned(cells[k]) < track.cells && group + lane < track.slabs;
       ballots[k] = __ballot_sync(WARP, kept[k]);
     }
     int place = rank(ballots[0], lane) + rank(ballots[1], lane);
     for (int k = 0; k < 2; ++k) {
-      unsigned x = line.along_x ? group + lane : cells[k], y = line.along_x ? cells[k] : group + lane;
+      unsigned x = line.along_x ? group + lane : cells[k],
+               y = line.along_x ? cells[k] : group + lane;
       if (kept[k]) {
         queue[place++] = {(y * g.nx + x) * (pitch / 4), lane + 0.5f * (split + k), shares[k],
                           reciprocal(shares[k])};
@@ -102,9 +104,10 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS)
         for (int r = 0; r < RAYS; ++r) {
           const float* pair = below[r][cell.start].slices;
           float lower = __ldg(pair), upper = __ldg(pair + 1);
-          // NaN, for a level ray on the face, saturates to 0: such a ray belongs to the upper slice.
-          float under = __saturatef(
-              fmaf(fmaf(-sign[r], cell.middle, crossing[r]), cell.inverse_share, 0.5f));
+          // NaN, for a level ray on the face, saturates to 0: such a ray belongs to the upper
+          // slice.
+          float under =
+              __saturatef(fmaf(fmaf(-sign[r], cell.middle, crossing[r]), cell.inverse_share, 0.5f));
           sum[r] = fmaf(cell.share, fmaf(under, lower - upper, upper), sum[r]);
         }
       }

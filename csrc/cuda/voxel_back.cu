@@ -23,10 +23,12 @@ extern "C" __global__ void make_quads(const float* __restrict__ projections, Qua
   const int view = block.next(views), u = at % (g.nu + 2), v = at / (g.nu + 2);
   if (at >= size) return;
   const float* image = projections + (Long(block.rest) * g.views + first_view + view) * g.nv * g.nu;
-  auto pixel = [&](unsigned u, unsigned v) { return u < g.nu && v < g.nv ? image[v * g.nu + u] : 0; };
+  auto pixel = [&](unsigned u, unsigned v) {
+    return u < g.nu && v < g.nv ? image[v * g.nu + u] : 0;
+  };
   const float left = pixel(u - 1, v - 1), right = pixel(u, v - 1);
   quads[(Long(block.rest) * views + view) * size + at] = {left, right, pixel(u - 1, v) - left,
-                                                         pixel(u, v) - right};
+                                                          pixel(u, v) - right};
 }
 
 // Splits share * last, limited to [0, last], into MAGIC plus a whole number, and a fraction.

@@ -1,5 +1,5 @@
-// The generic drivers of the voxel-driven model: any pose, float32 or float64, the caller's layouts.
-// Constant: REAL.
+// The generic drivers of the voxel-driven model: any pose, float32 or float64, the caller's
+// layouts. Constant: REAL.
 #include "../voxel.h"
 #include "device.h"
 
@@ -12,8 +12,9 @@ TT_INLINE void walk_views(const Pose<REAL>* poses, const Grid& g, Long voxel, Vi
   Vec<REAL> point = voxel_centre<REAL>(g, voxel % g.nx, line % g.ny, slice % g.nz);
   for (int view = 0; view < g.views; ++view) {
     Long first_row = (slice / g.nz * g.views + view) * g.nv;
-    VoxelDriven::walk(poses[view], point, g,
-                      [&](int u, int v, REAL weight) { visit((first_row + v) * g.nu + u, weight); });
+    VoxelDriven::walk(poses[view], point, g, [&](int u, int v, REAL weight) {
+      visit((first_row + v) * g.nu + u, weight);
+    });
   }
 }
 
@@ -32,7 +33,8 @@ extern "C" __global__ void scatter_voxels(const REAL* __restrict__ volumes, REAL
   Long voxel = Long(blockIdx.x) * blockDim.x + threadIdx.x;
   if (voxel >= voxels) return;
   REAL value = volumes[voxel];
-  walk_views(poses, g, voxel, [&](Long pixel, REAL w) { atomicAdd(projections + pixel, w * value); });
+  walk_views(poses, g, voxel,
+             [&](Long pixel, REAL w) { atomicAdd(projections + pixel, w * value); });
 }
 
 // Reorders a vector so that `axis` comes first, or back again.

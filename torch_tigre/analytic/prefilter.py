@@ -64,7 +64,9 @@ class Prefilter(NamedTuple):
                 rows = filters.convolve(rows, spectrum, -weights.before, result.shape[-1])
                 torch.mul(rows, weight, out=result)
             else:
-                result.copy_(filters.convolve(rows * weight, spectrum, weights.before, weights.width))
+                result.copy_(
+                    filters.convolve(rows * weight, spectrum, weights.before, weights.width)
+                )
 
 
 def chunks(projections: torch.Tensor, length: int) -> Iterator[slice]:

@@ -100,7 +100,9 @@ def fdk_weights(scan: Scan, parker: bool | None, wang: bool | None) -> Weights:
     if half_fan:
         side = w.isocentre - w.centre if scan.parallel else -d
         axis_column = _dot(side, aside) / _dot(w.u, aside)
-        before, after = (min(2 * nu, math.ceil(max(0, (s * 2 * axis_column).max() - 1e-6))) for s in (-1, 1))
+        before, after = (
+            min(2 * nu, math.ceil(max(0, (s * 2 * axis_column).max() - 1e-6))) for s in (-1, 1)
+        )
     vectors = Vectors(w.source, w.centre + (after - before) / 2 * w.u, w.u, w.v, pivot, w.isocentre)
     return Weights(
         Constant(_once(by_column * share)[:, None, :]),
@@ -118,7 +120,9 @@ def _orbit_doubts(scan: Scan, inward: np.ndarray, axis: np.ndarray) -> list[str]
     """What keeps the scan from being a circle with the panel's rows in its plane."""
     w = scan.vectors
     radius = np.sqrt(_dot(inward, inward))
-    magnification = 1 if scan.parallel else np.median(np.sqrt(_dot(*[w.centre - w.source] * 2)) / radius)
+    magnification = (
+        1 if scan.parallel else np.median(np.sqrt(_dot(*[w.centre - w.source] * 2)) / radius)
+    )
     row = np.sqrt(_dot(w.v, w.v)).max() / magnification
     climb = np.ptp(w.isocentre @ axis)
     drift = np.ptp(w.isocentre - _dot(w.isocentre, axis) * axis, axis=0).max()

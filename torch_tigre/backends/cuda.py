@@ -180,7 +180,15 @@ def _planar_forward(call: _Call) -> None:
     packs = call.source.new_empty(groups, cells, width)
     blocks = groups * _tiles((cells * lanes, 256))
     call.launch(
-        file, "interleave_images", blocks, (256,), call.source, packs, call.grid, images, WIDTH=width
+        file,
+        "interleave_images",
+        blocks,
+        (256,),
+        call.source,
+        packs,
+        call.grid,
+        images,
+        WIDTH=width,
     )
     blocks = groups * _tiles((call.nu, columns), (call.views, views))
     arguments = packs, call.target, call.pencils(), call.grid, images

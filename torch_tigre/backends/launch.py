@@ -47,7 +47,9 @@ def _kernel(file: str, name: str, constants: dict[str, int | str], device: int) 
                 module_key = device, file, *constants.values()
                 if module_key not in _compiled:
                     code = kernels.source(file, constants)
-                    _compiled[module_key] = import_cupy().RawModule(code=code, options=kernels.OPTIONS)
+                    _compiled[module_key] = import_cupy().RawModule(
+                        code=code, options=kernels.OPTIONS
+                    )
                 _compiled[key] = _compiled[module_key].get_function(name)
     return _compiled[key]
 
