@@ -28,7 +28,7 @@ def views_of(geo, angles):
 
 
 def rays_of(geo, angles):
-    """For each pixel in turn: a point, a unit direction, and the distance at which the ray starts."""
+    """For each pixel in turn: a point, a unit direction, and where the ray starts."""
     nv, nu = geo.nDetector
     for source, outward, centre, u, v, _ in views_of(geo, angles):
         for row, column in np.ndindex(nv, nu):

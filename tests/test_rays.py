@@ -196,7 +196,8 @@ def test_long_axes(long_axis, slices, model, device):
     y[:, [0, -1]] = torch.rand_like(y[:, :2])
     forward, back = pair(geo, angles, model, x)
     short_forward, short_back = pair(geo, angles[[0, -1]], model, x.cpu().double())
-    tolerance = 1e-3 if (long_axis, model) == ("columns", "FDK") else 2e-5  # a pixel is 1e-4 voxels
+    # With that many columns a pixel is 1e-4 voxels wide, and a voxel sums 1e5 terms in float32.
+    tolerance = 1e-3 if long_axis == "columns" and model != "Siddon" else 2e-5
     ends = [0, -1]
     assert error(forward(x)[ends][:, ends], short_forward(x[ends].cpu().double())) < tolerance
     assert error(back(y)[ends], short_back(y[ends][:, ends].cpu().double())) < tolerance

@@ -40,7 +40,7 @@ def from_numpy(x: np.ndarray) -> torch.Tensor:
     if x.dtype.kind not in "biuf":
         raise TypeError(f"The data must be real numbers; got {x.dtype}. Convert it with astype.")
     dtype = np.float64 if x.dtype.kind == "f" and x.dtype.itemsize >= 8 else np.float32
-    x = np.require(x, dtype, "CAWE")
+    x = np.require(x, dtype, ["C", "A", "W", "E"])
     return torch.from_numpy(x.copy() if min(x.strides, default=0) < 0 else x)
 
 

@@ -60,7 +60,7 @@ class Linear(torch.autograd.Function):
 
     @staticmethod
     def forward(x: torch.Tensor, scan: Scan, operator: str, transposed: bool) -> torch.Tensor:
-        # A tracer's tensors are of a subclass. Its graph may outlive the scan, so it gets all of it.
+        # A tracer's tensors are of a subclass. Its graph may outlive the scan, so it gets it all.
         name = scan.key if type(x) in (torch.Tensor, torch.nn.Parameter) else scan.text
         with torch._C._AutoDispatchBelowAutograd():
             return _linear(x, name, operator, transposed)

@@ -50,7 +50,7 @@ class Prefilter(NamedTuple):
     def run(self, scan: Scan, transposed: bool, source: torch.Tensor, target: torch.Tensor) -> None:
         """Fill `target`, a chunk of views at a time. Both are (batch, views, nv, width)."""
         weights = self.weights(scan)
-        factors = [constant.like(source) for constant in weights[:4]]  # type: ignore[union-attr]
+        factors = [constant.like(source) for constant in weights[:4]]
         length = filters.padded_length(weights.width)
         if self.window:
             spectrum = _spectrum(self.window, self.cutoff, length).like(source)

@@ -207,9 +207,9 @@ def _cone_shares(
     coverage = min(before + arc.span + after, 2 * np.pi)
     if parker is not False and (coverage < np.pi + fan_angle - 1e-6 or arc.span <= np.pi + 1e-5):
         doubts.append(
-            f"This scan spans {math.degrees(arc.span):.0f}°, and fdk needs 180° plus the fan angle, "
-            f"{180 + math.degrees(fan_angle):.0f}°. {_ITERATE} If these are random views of a full "
-            "turn, pass parker=False."
+            f"This scan spans {math.degrees(arc.span):.0f}°, and fdk needs 180° plus the fan "
+            f"angle, {180 + math.degrees(fan_angle):.0f}°. {_ITERATE} If these are random views of "
+            "a full turn, pass parker=False."
         )
     if parker is False or (parker is None and arc.span <= np.pi + 1e-5):
         return np.full((1, 1), np.pi / len(share))  # as TIGRE, which keeps published baselines

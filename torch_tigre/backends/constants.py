@@ -20,7 +20,7 @@ class Constant:
     """A float64 array, to be had as a tensor on any device."""
 
     def __init__(self, array: np.ndarray) -> None:
-        self.array = np.require(array, np.float64, "CW")
+        self.array = np.require(array, np.float64, ["C", "W"])
         self._staged: dict[torch.dtype, torch.Tensor] = {}
 
     def like(self, tensor: torch.Tensor) -> torch.Tensor:

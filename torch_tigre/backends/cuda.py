@@ -78,7 +78,7 @@ def _tiles(*axes: tuple[int, int]) -> int:
 
 
 def _fitting(file: str, constant: str, length: int, lanes: int, overhead: float) -> int:
-    """The variant that covers `length` most cheaply, if a thread's set-up costs `overhead` units."""
+    """The variant that covers `length` most cheaply, if a thread's set-up costs `overhead`."""
     sizes = map(int, VARIANTS[file][constant])
     return min(sizes, key=lambda size: _tiles((length, lanes * size)) * (size + overhead))
 

@@ -33,7 +33,7 @@ def _length(vectors: np.ndarray) -> np.ndarray:
 
 
 def _snapped(values: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
-    """Removes float64's own rounding, so that cos(π/2) is 0 and a ray on a face is exactly on it."""
+    """Removes float64's own rounding: cos(π/2) is 0, and a ray on a face is exactly on it."""
     halves = np.rint(2 * values) / 2
     return np.where(np.abs(values - halves) <= 1e-14 * magnitude, halves, values) + 0.0
 
