@@ -1,0 +1,6 @@
+#!/bin/sh
+# Installs torch_tigre and runs its tests, on the GPU too if there is one. Arguments go to pytest.
+set -eu
+cd "$(dirname "$0")/.."
+python=$(sh install.sh test)
+exec "$python" -m pytest "$@"
