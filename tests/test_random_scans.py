@@ -21,7 +21,8 @@ def scans(draw, kind):
         slices = rows = min(slices, 7) if parallel else 1
     counts = np.array([slices, draw(st.integers(1, 40)), draw(st.integers(1, 40))])
     voxel = rng.uniform(0.5, 2, 3) if draw(st.booleans()) else np.ones(3)
-    size, views, columns = counts * voxel, draw(st.integers(1, 5)), draw(st.integers(1, 45))
+    # Enough rays for a norm to mean something: in float32 a nearly level ray's z crossing is vague.
+    size, views, columns = counts * voxel, draw(st.integers(3, 6)), draw(st.integers(12, 45))
     dso = np.linalg.norm(size) * draw(st.sampled_from([0.3, 1, 3, 20])) * rng.uniform(1, 2)
     zoom = 1 if parallel else rng.uniform(1, 3)
     panel = zoom * rng.uniform(0.5, 1.6, 2) * [size[0], size[1:].max()]

@@ -119,26 +119,25 @@ class Projector(torch.nn.Module):
 
     @torch.no_grad()
     def norm(self, *, iterations: int = 30, device: torch.device | str | None = None) -> float:
-        """The largest singular value, from below, by power iteration from a volume of ones.
+        """The largest singular value, from below.
 
-        It stops once a step adds less than 1e-5, or after `iterations`. It runs on `device`, by
-        default where NumPy data would.
+        It is a power iteration from a volume of ones, sped up by Lanczos's method. It stops once a
+        step adds less than 1e-6, or after `iterations`. It runs on `device`, by default where NumPy
+        data would.
         """
         if not isinstance(iterations, int) or iterations < 1:
             raise ValueError(f"iterations must be a positive whole number; got {iterations!r}.")
         device = arrays.default_device(self._gpuids) if device is None else device
-        size, estimate = math.prod(self.domain_shape), 0.0
-        x = torch.full(self.domain_shape, size**-0.5, dtype=torch.float32, device=device)
-        for _ in range(iterations):
-            y = self(x)
-            length = float(torch.linalg.vector_norm(y, dtype=torch.float64))
-            if length == 0:
-                return 0.0
-            x = self.T(y / length)
-            previous, estimate = estimate, float(torch.linalg.vector_norm(x, dtype=torch.float64))
-            if estimate - previous < 1e-5 * estimate:
+        x = torch.ones(self.domain_shape, dtype=torch.float32, device=device)
+        x /= math.sqrt(x.numel())
+        y, lengths, estimate = x.new_zeros(()), [0.0], 0.0
+        for step in range(2 * iterations):  # Golub and Kahan's bidiagonalisation
+            x, y = (self.T if step % 2 else self)(x).sub_(y, alpha=lengths[-1]), x
+            lengths.append(float(torch.linalg.vector_norm(x, dtype=torch.float64)))
+            previous, estimate = estimate, float(np.linalg.eigvalsh(np.diag(lengths[1:], -1))[-1])
+            if estimate - previous <= 1e-6 * estimate:
                 break
-            x /= estimate
+            x /= lengths[-1]
         return estimate
 
     def extra_repr(self) -> str:

@@ -1,0 +1,100 @@
+"""Each library's operators on one workload, as calls without arguments on data on the device.
+
+An adapter takes a workload, volumes (batch, nz, ny, nx) and projections (batch, views, nv, nu).
+Peers get the data in their own layout, and their outputs ready made, outside the timed call.
+"""
+
+import numpy as np
+import torch
+
+import torch_tigre as tt
+from torch_tigre.scan.reading import read_scan
+
+
+def ours(work, x, y):
+    A = tt.Projector(work.geo, work.angles)
+    transpose = A.T
+    calls = {"Ax": lambda: A(x), "A.T": lambda: transpose(y), "Atb": lambda: A.Atb(y)}
+    return calls | ({"fdk": lambda: A.fdk(y)} if work.circular else {})
+
+
+def astra(work, x, y):
+    """Its one backprojector is voxel-driven. It is the yardstick for both of ours."""
+    import astra
+
+    scan = read_scan(work.geo, work.angles)
+    (nz, ny, nx), (nv, nu), w = scan.volume_shape, scan.panel_shape, scan.vectors
+    ends = [
+        s * n * d / 2
+        for n, d in zip((nx, ny, nz), scan.voxel_size[::-1], strict=True)
+        for s in (-1, 1)
+    ]
+    if nz == 1:  # in 2D, its rows run down
+        module, x, y = astra.projector, x[:, 0].flip(1), y[:, :, 0]
+        vectors = np.hstack([v[:, :2] for v in w[:3]])
+        beam = astra.create_proj_geom("fanflat_vec", nu, vectors)
+        grid = astra.create_vol_geom(ny, nx, *ends[:4])
+        projector = astra.create_projector("cuda" if x.is_cuda else "line_fanflat", beam, grid)
+    else:
+        module, y = astra.projector3d, y.transpose(1, 2).contiguous()
+        kind = "parallel3d_vec" if scan.parallel else "cone_vec"
+        beam = astra.create_proj_geom(kind, nv, nu, np.hstack(w[:4]))
+        grid = astra.create_vol_geom(ny, nx, nz, *ends)
+        projector = astra.create_projector("cuda3d", beam, grid)
+    volumes, projections = torch.zeros_like(x), torch.zeros_like(y)
+
+    def forward():
+        for volume, out in zip(x, projections, strict=True):
+            module.direct_FP(projector, volume, out=out)
+        return projections[:, :, None] if nz == 1 else projections.transpose(1, 2)
+
+    def back():
+        for image, out in zip(y, volumes, strict=True):
+            module.direct_BP(projector, image, out=out)
+
+    def fdk():
+        from astra.experimental import accumulate_FDK
+
+        for image, out in zip(y, volumes, strict=True):
+            ids = astra.data3d.link("-vol", grid, out), astra.data3d.link("-sino", beam, image)
+            accumulate_FDK(projector, *ids)
+            astra.data3d.delete(list(ids))
+
+    has_fdk = work.circular and nz > 1 and not scan.parallel
+    return {"Ax": forward, "A.T": back, "Atb": back} | ({"fdk": fdk} if has_fdk else {})
+
+
+def diffct(work, x, y):
+    np.row_stack = np.vstack  # which its Numba still needs
+    from diffct import Projector
+
+    scan = read_scan(work.geo, work.angles)
+    if scan.parallel:  # it has no native kernel for these
+        return {}
+    w, pitch = scan.vectors, float(work.geo.dDetector[1])
+    vectors = [x.new_tensor(v) for v in (w.source, w.centre, w.u / pitch, w.v / pitch)]
+    sizes = {"detector_spacing": pitch, "voxel_spacing": scan.voxel_size[2]}
+    if work.volume[0] == 1:
+        vectors = tuple(v[:, :2].contiguous() for v in vectors[:3])
+        A = Projector(vectors, work.volume[1:], work.panel[1], beam="fan", **sizes)
+        x, y = x[:, 0], y[:, :, 0]
+        return {"Ax": lambda: A.project(x)[:, :, None], "A.T": lambda: A.backproject(y)}
+    A, y = Projector(tuple(vectors), work.volume, work.panel[::-1], **sizes), y.mT.contiguous()
+    return {"Ax": lambda: A.project(x).mT, "A.T": lambda: A.backproject(y)}
+
+
+def tigre(work, x, y):
+    """Through host memory, which is the only way in for TIGRE 3.1."""
+    import tigre
+
+    geo, angles = work.geo.to_tigre(), work.angles.astype(np.float32)
+    x, y = x.cpu().numpy(), y.cpu().numpy()
+    calls = {
+        "Ax": lambda: [tigre.Ax(item, geo, angles) for item in x],
+        "Atb": lambda: [tigre.Atb(item, geo, angles) for item in y],
+    }
+    fdk = {"fdk": lambda: [tigre.algorithms.fdk(item, geo, angles) for item in y]}
+    return calls | (fdk if work.circular else {})
+
+
+LIBRARIES = {"torch_tigre": ours, "astra": astra, "diffct": diffct, "tigre": tigre}

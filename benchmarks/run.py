@@ -1,0 +1,90 @@
+"""Time torch_tigre, and whichever peers are installed, and print a table.
+
+python benchmarks/run.py [workload ...] [--peers astra] [--json results.json]
+"""
+
+import argparse
+import importlib.util
+import json
+from pathlib import Path
+
+import torch
+from libraries import LIBRARIES
+from measure import median_time, peak_memory
+from workloads import MAIN, WORKLOADS
+
+import torch_tigre as tt
+
+OURS = "torch_tigre"
+
+
+def data(work, device):
+    """An off-centre blob, on which all models nearly agree, and its projections, with noise."""
+    z, y, x = (torch.linspace(-1, 1, n + 2, device=device)[1:-1] for n in work.volume)
+    blob = (-8 * ((x - 0.2) ** 2 + (y[:, None] + 0.1) ** 2 + z[:, None, None] ** 2)).exp_()
+    volumes = blob * torch.rand(work.batch, *work.volume, device=device).mul_(0.02).add_(1)
+    return volumes, tt.Ax(volumes, work.geo, work.angles)
+
+
+def results(name, libraries, device, seconds):
+    work = WORKLOADS[name]
+    x, y = data(work, device)
+    for library in libraries:
+        for operator, call in LIBRARIES[library](work, x, y).items():
+            row = {"workload": name, "library": library, "operator": operator}
+            output = call()
+            if operator == "Ax" and torch.is_tensor(output):  # shows that it is the same scan
+                row["difference"] = float(torch.dist(output, y) / y.norm())
+            del output
+            row["ms"] = median_time(call, device, seconds)
+            yield row | ({"MiB": peak_memory(call)} if device == "cuda" else {})
+
+
+def table(rows, libraries):
+    """Markdown: ms, MiB in brackets, and for peers how many times our time that is."""
+    found = {(row["workload"], row["operator"], row["library"]): row for row in rows}
+
+    def cell(key, library):
+        row, ours = found.get((*key, library)), found[(*key, OURS)]
+        if row is None:
+            return ""
+        ratio = "" if row is ours else f", {row['ms'] / ours['ms']:.1f}×"
+        return f"{row['ms']:.3g}" + (f" ({row['MiB']:.0f})" if "MiB" in row else "") + ratio
+
+    lines = [["workload", "operator", *libraries], ["---"] * (2 + len(libraries))]
+    keys = [key[:2] for key in found if key[2] == OURS]
+    lines += [[*key, *(cell(key, library) for library in libraries)] for key in keys]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)}; or all")
+    parser.add_argument("--peers", nargs="*", choices=list(LIBRARIES)[1:])
+    parser.add_argument("--device", choices=["cuda", "cpu"])
+    parser.add_argument("--seconds", type=float, default=0.3, help="to spend on each figure")
+    parser.add_argument("--json", type=Path, default="benchmark.json")
+    args = parser.parse_args()
+    names = list(WORKLOADS) if args.workloads == ["all"] else args.workloads or list(MAIN)
+    if unknown := set(names) - set(WORKLOADS):
+        parser.error(f"workloads must be among {', '.join(WORKLOADS)}; got {sorted(unknown)}")
+    device = args.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    installed = [name for name in list(LIBRARIES)[1:] if importlib.util.find_spec(name)]
+    libraries = [OURS, *(installed if args.peers is None else args.peers)]
+
+    torch.manual_seed(0)
+    rows = [row for name in names for row in results(name, libraries, device, args.seconds)]
+    threads = f"{torch.get_num_threads()} CPU threads"
+    hardware = torch.cuda.get_device_name() if device == "cuda" else threads
+    versions = {
+        name: getattr(importlib.import_module(name), "__version__", None)
+        for name in ("torch", *libraries)
+    }
+    args.json.write_text(
+        json.dumps({"hardware": hardware, "versions": versions, "rows": rows}, indent=1)
+    )
+    print(f"{hardware}: ms (MiB), times ours\n\n{table(rows, libraries)}")
+
+
+if __name__ == "__main__":
+    main()
