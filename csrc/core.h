@@ -89,6 +89,9 @@ template <class R>
 struct alignas(16) Affine {
   R x, y, z, constant;
   TT_INLINE R operator()(Vec<R> p) const { return mad(z, p.z, mad(y, p.y, mad(x, p.x, constant))); }
+
+  // The same function of points that are counted from p.
+  TT_INLINE Affine from(Vec<R> p) const { return {x, y, z, (*this)(p)}; }
 };
 
 // A vector that varies linearly over the panel, from its centre.

@@ -33,8 +33,10 @@ def test_a_large_volume(panel, model):
     (forward, back), (thin_forward, thin_back) = (pair(g, angles, model, x) for g in (tall, thin))
     assert error(forward(x), thin_forward(x[-32:].double())) < 1e-3
     del x
-    # The interpolated model counts its samples from the volume's centre, so they move with it.
-    assert error(back(y)[-32:], thin_back(y.double())) < (3e-2 if model == "interpolated" else 1e-3)
+    # Float32 has heights of 640 to 6e-5, and the rays rise by 1e-4 a voxel or more: so where one
+    # passes from slice to slice is vague. The interpolated samples move with the volume's centre.
+    tolerance = {"Siddon": 3e-3, "interpolated": 3e-2, "FDK": 1e-3}[model]
+    assert error(back(y)[-32:], thin_back(y.double())) < tolerance
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -56,7 +56,9 @@ def test_float32_agrees_with_float64(kind, model, device, data):
     x32, y32 = x.to(device, torch.float32), y.to(device, torch.float32)
     forward, back = pair(geo, angles, model, x32)
     exact_forward, exact_back = pair(geo, angles, model, x)
-    assert error(forward(x32), exact_forward(x)) < 2e-4
-    assert error(back(y32), exact_back(y)) < 2e-4
+    # Float32 places a ray's passage from one slice to the next by its distance from the source.
+    tolerance = 1e-4 + 2e-7 * geo.DSO / geo.dVoxel.min()
+    assert error(forward(x32), exact_forward(x)) < tolerance
+    assert error(back(y32), exact_back(y)) < tolerance
     assert adjoint_gap(exact_forward, exact_back, x, y) < 1e-13
-    assert adjoint_gap(forward, back, x32, y32) < 1e-5
+    assert adjoint_gap(forward, back, x32, y32) < tolerance / 10

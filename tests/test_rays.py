@@ -24,6 +24,7 @@ import torch_tigre as tt
 
 QUARTERS = np.arange(4) * np.pi / 2
 GAP = {torch.float32: 1e-6, torch.float64: 1e-13}
+COLUMN_ROUNDING = 4 * float(np.spacing(np.float32(16000)))  # of a pixel, that far along a row
 SHIFTED = {"dVoxel": (2, 0.7, 1.3), "offOrigin": (1, -2, 3), "offDetector": (2, -3), "COR": 1.5}
 
 
@@ -196,8 +197,7 @@ def test_long_axes(long_axis, slices, model, device):
     y[:, [0, -1]] = torch.rand_like(y[:, :2])
     forward, back = pair(geo, angles, model, x)
     short_forward, short_back = pair(geo, angles[[0, -1]], model, x.cpu().double())
-    # With that many columns a pixel is 1e-4 voxels wide, and a voxel sums 1e5 terms in float32.
-    tolerance = 1e-3 if long_axis == "columns" and model != "Siddon" else 2e-5
+    tolerance = COLUMN_ROUNDING if long_axis == "columns" and model != "Siddon" else 2e-5
     ends = [0, -1]
     assert error(forward(x)[ends][:, ends], short_forward(x[ends].cpu().double())) < tolerance
     assert error(back(y)[ends], short_back(y[ends][:, ends].cpu().double())) < tolerance
@@ -211,4 +211,4 @@ def test_fdk_on_long_axes(long_axis, device):
     geo = tiny(nVoxel=(2, 2, 3), nDetector=(2, columns))
     y = torch.rand(batch, views, 2, columns, device=device)
     fdk = quietly(tt.Projector(geo, turn(views, 0.1)).fdk)
-    assert error(fdk(y)[-1], fdk(y[-1].cpu().double())) < 2e-3
+    assert error(fdk(y)[-1], fdk(y[-1].cpu().double())) < (COLUMN_ROUNDING if columns > 3 else 1e-4)

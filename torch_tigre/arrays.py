@@ -90,7 +90,7 @@ def _apply_to_cupy(cupy: Any, function: Callable[[torch.Tensor], Any], x: Any) -
             _cupy_streams[theirs.ptr] = theirs
             stream = torch.cuda.ExternalStream(theirs.ptr, device)
         with torch.cuda.stream(stream):
-            backwards = [axis for axis, stride in enumerate(x.strides) if stride < 0]
+            backwards = tuple(axis for axis, stride in enumerate(x.strides) if stride < 0)
             forwards = cupy.flip(x, backwards) if backwards else x
             tensor = torch.from_dlpack(forwards.__dlpack__(stream=-1))
             result = function(tensor.flip(backwards) if backwards else tensor)

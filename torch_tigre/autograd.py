@@ -3,12 +3,12 @@
 Every operator is linear, so its tangent is itself and its backward is its transpose.
 """
 
-import contextlib
 import functools
 import inspect
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from . import backends
 from .analytic.prefilter import Prefilter
@@ -46,13 +46,21 @@ def _compute(x: torch.Tensor, name: str, operator: str, transposed: bool) -> tor
     scan = _recent(name) if ";" in name else Scan.named(name)
     output = _empty_output(x, scan, operator, transposed)
     if output.numel():
-        source, target = (t.view(-1, *t.shape[-3:]) for t in (x.detach().contiguous(), output))
-        with torch.cuda.device(x.device.index) if x.is_cuda else contextlib.nullcontext():
+        source = (x.detach() if x.requires_grad else x).contiguous()
+        with torch.cuda.device(x.get_device()):  # which does nothing for the CPU's -1
             if operator in MODELS:
-                backends.run(scan, operator, transposed, source, target)
+                backends.run(scan, operator, transposed, source, output)
             else:
-                Prefilter.named(operator).run(scan, transposed, source, target)
+                Prefilter.named(operator).run(scan, transposed, source, output)
     return output
+
+
+def linear(x: torch.Tensor, scan: Scan, operator: str, transposed: bool) -> torch.Tensor:
+    """`Linear.apply`, without its cost where no kind of derivative is being taken."""
+    backward = x.requires_grad and torch.is_grad_enabled()
+    if backward or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return Linear.apply(x, scan, operator, transposed)
+    return Linear.forward(x, scan, operator, transposed)
 
 
 class Linear(torch.autograd.Function):
@@ -71,7 +79,7 @@ class Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return Linear.apply(gradient, ctx.scan, ctx.operator, not ctx.transposed), None, None, None
+        return linear(gradient, ctx.scan, ctx.operator, not ctx.transposed), None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: torch.Tensor, *_: None) -> torch.Tensor:

@@ -12,7 +12,7 @@ import torch
 
 from .analytic import filters
 from .analytic.prefilter import Prefilter, chunks
-from .autograd import Linear
+from .autograd import linear
 from .errors import one_of, warn
 from .scan.core import Scan
 
@@ -30,13 +30,13 @@ def call(operator: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor
 def project(volume: torch.Tensor, text: str, model: str) -> torch.Tensor:
     scan = Scan.named(text)
     volume = _checked(volume, "volume", scan.volume_shape, "nz, ny, nx")
-    return Linear.apply(volume, scan, model, False)
+    return linear(volume, scan, model, False)
 
 
 def backproject(projections: torch.Tensor, text: str, model: str) -> torch.Tensor:
     scan = Scan.named(text)
     projections = _checked(projections, "projections", scan.projection_shape, "views, nv, nu")
-    return Linear.apply(projections, scan, model, True)
+    return linear(projections, scan, model, True)
 
 
 def reconstruct(
@@ -55,19 +55,18 @@ def reconstruct(
     for doubt in weights.doubts:
         warn(doubt)
 
-    rows = Linear.apply(projections, scan, prefilter.name, False)
+    rows = linear(projections, scan, prefilter.name, False)
     if not named:  # by torch's own operations, which give the window its gradient
         length = filters.padded_length(weights.width)
         spectrum = filters.response(window, prefilter.cutoff, length, rows.device).to(rows.dtype)
         if rows.numel():
-            step = next(chunks(rows, length)).stop
-            parts = rows.split(step, -3)
+            parts = rows.split(chunks(scan, rows, length)[0].stop, -3)
             rows = torch.cat(
                 [filters.convolve(p, spectrum, weights.before, weights.width) for p in parts], -3
             )
         else:
             rows = rows[..., :1] * spectrum.sum().expand(weights.width)
-    return Linear.apply(rows, prefilter.backprojection(scan), "FDK", True)
+    return linear(rows, prefilter.backprojection(scan), "FDK", True)
 
 
 def backprojection_model(backprojection_type: Any, projection_type: Any, default: str) -> str:

@@ -12,10 +12,28 @@ namespace tt {
 [[maybe_unused]] constexpr float MAGIC = 12582912.f;
 [[maybe_unused]] constexpr int MAGIC_BITS = 0x4b400000;
 
+// A number, or a product, as its floor and its fraction.
+struct Split {
+  float whole, fraction;  // whole is MAGIC plus the floor
+
+  TT_INLINE Split(float x) : whole(__fadd_rd(x, MAGIC)), fraction(x + (MAGIC - whole)) {}
+  TT_INLINE Split(float a, float b)
+      : whole(__fmaf_rd(a, b, MAGIC)), fraction(fmaf(a, b, MAGIC - whole)) {}
+
+  TT_INLINE int cell() const { return __float_as_int(whole) - MAGIC_BITS; }
+};
+
 // 1 / x to one unit in the last place, in one instruction.
 TT_INLINE float reciprocal(float x) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// a * b + c, limited to [0, 1], and 0 for NaN. The compiler would make two instructions of it.
+TT_INLINE float unit_fma(float a, float b, float c) {
+  float result;
+  asm("fma.rn.ftz.sat.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c));
   return result;
 }
 
@@ -24,6 +42,11 @@ template <class T>
 TT_INLINE const T* settled(const T* pointer) {
   asm("" : "+l"(pointer));
   return pointer;
+}
+
+TT_INLINE unsigned settled(unsigned offset) {
+  asm("" : "+r"(offset));
+  return offset;
 }
 
 // Grids are one-dimensional, since only that axis can exceed 65,535 blocks. This reads the block's

@@ -48,7 +48,7 @@ struct Line {
 
   // The share of slab i that comes before the line crosses face j. Saturating turns NaN into 0.
   TT_INLINE float before(float i, float j) const {
-    return __saturatef(fmaf(fmaf(major, j, -offset), inverse_minor, -i));
+    return unit_fma(fmaf(major, j, -offset), inverse_minor, -i);
   }
 
   TT_INLINE bool rises() const { return (inverse_minor > 0) == (major > 0); }
@@ -83,7 +83,7 @@ struct Track {
 
   // MAGIC plus the face nearest to the middle of slab i, limited to the outer faces.
   TT_INLINE float nearest_face(float i) const {
-    return fmaf(__saturatef(fmaf(i, slope, at)), cells + 2, MAGIC + lowest_face());
+    return fmaf(unit_fma(i, slope, at), cells + 2, MAGIC + lowest_face());
   }
 };
 

@@ -39,15 +39,15 @@ TT_INLINE void gather(const Passage& p, float bottom, float* sum) {
   for (int s = 0; s < SLICES; ++s) {
     float z = bottom + 32 * s, lower = z * p.inverse_span;
     float upper = fmaf(z, p.inverse_span, p.inverse_span);
-    float start = __fmaf_ru(__saturatef(fmaf(z, p.start_per_z, p.start_at)), p.last_start, MAGIC);
+    float start = __fmaf_ru(unit_fma(z, p.start_per_z, p.start_at), p.last_start, MAGIC);
     const float* rays = p.rays + __float_as_int(start);
     float row = (start - MAGIC) - p.level_row, total = 0;
+#pragma unroll(TAPS ? TAPS : 1)
     for (int tap = 0; tap < (TAPS ? TAPS : p.taps); ++tap) {
       // The shares of the passage before the ray meets each face. For a level ray on a face one is
       // NaN, which saturates to 0: such a ray belongs to the upper slice.
       float period = reciprocal(tap ? row + tap : row);
-      float inside =
-          __saturatef(fmaf(upper, period, p.entry)) - __saturatef(fmaf(lower, period, p.entry));
+      float inside = unit_fma(upper, period, p.entry) - unit_fma(lower, period, p.entry);
       total = fmaf(fabsf(inside), __ldg(rays + tap), total);
     }
     sum[s] = fmaf(p.share, total, sum[s]);
@@ -55,7 +55,7 @@ TT_INLINE void gather(const Passage& p, float bottom, float* sum) {
 }
 
 // `reach` bounds the number of detector columns that cross one cell in one view.
-extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y)
+extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, WARPS / (TILE_X * TILE_Y))
     upright_adjoint(const float* __restrict__ columns, float* volumes,
                     const Pencil* __restrict__ pencils, Grid g, int reach) {
   __shared__ Passage queues[TILE_Y][TILE_X][32];

@@ -22,7 +22,7 @@ struct alignas(16) Cell {
   float middle, share, inverse_share;
 };
 
-extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS)
+extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, WARPS / (COLUMNS * VIEWS))
     upright_forward(const float* __restrict__ volumes, float* projections,
                     const Pencil* __restrict__ pencils, Grid g, int pitch) {
   __shared__ Cell queues[VIEWS][COLUMNS][64];
@@ -94,11 +94,12 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS)
       const Four* below[RAYS];
       float crossing[RAYS];  // where the ray meets its face, in slabs from `first`, times its sign
       for (int r = 0; r < RAYS; ++r) {
-        float z = fmaf(__saturatef(fmaf(middle, rise[r], source_height)), faces, MAGIC + lowest);
+        float z = fmaf(unit_fma(middle, rise[r], source_height), faces, MAGIC + lowest);
         below[r] = settled(reinterpret_cast<const Four*>(by_face + __float_as_int(z)));
         crossing[r] = fmaf((z - MAGIC) - pencil.source_z, period[r], -sign[r] * distance);
       }
-#pragma unroll 2
+      constexpr int unroll = UNROLL;
+#pragma unroll unroll
       for (; next < end; ++next) {
         const Cell cell = queue[next];
         for (int r = 0; r < RAYS; ++r) {
@@ -107,7 +108,7 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS)
           // NaN, for a level ray on the face, saturates to 0: such a ray belongs to the upper
           // slice.
           float under =
-              __saturatef(fmaf(fmaf(-sign[r], cell.middle, crossing[r]), cell.inverse_share, 0.5f));
+              unit_fma(fmaf(-sign[r], cell.middle, crossing[r]), cell.inverse_share, 0.5f);
           sum[r] = fmaf(cell.share, fmaf(under, lower - upper, upper), sum[r]);
         }
       }

@@ -1,103 +1,143 @@
-// The voxel-driven backprojection in float32, for any pose. Constants: SLICES a thread, and UPRIGHT
-// (1 if a voxel's column and weight do not depend on z).
+// The voxel-driven backprojection in float32, for any pose. Constants: SLICES a thread; UPRIGHT (1
+// if a voxel's column and weight do not depend on z); VECTOR (floats a copy: 4 needs aligned rows).
 //
-// A bilinear sample is one 16-byte load: each pixel is first stored as a quad with its neighbours,
-// on a panel with a border of zeros. That takes four times the memory, so views come in chunks.
-// A thread owns SLICES voxels along z, and a block 16 x 16 such columns. Eight neighbouring lanes,
-// which are served together, own 4 x 2 of them, so that their shadow spans few cache lines.
-#include "../voxel.h"
-#include "device.h"
+// A block owns 16 x 16 x SLICES voxels, a warp 8 x 4 columns of them, and a thread one column. The
+// block copies its shadow on the next view into shared memory, with zeros beyond the panel, while
+// it samples this one's. So the inner loop has no bounds to check. A pitch of 16 mod 32 keeps the
+// two rows that a warp usually spans in different banks.
+#include "staging.h"
 
 using namespace tt;
 
-struct alignas(16) Quad {
-  float left, right, left_rise, right_rise;  // rises are to the next row
+constexpr int ROUND = 64;  // views that are prepared at a time
+
+// A view as one block sees it: points count from the block's first voxel, and pixels from its tile.
+struct alignas(16) Local {
+  Affine<float> column, row, scale, depth;
+  int u, v, width, height;  // of the tile, with the width in vectors. No height if it is all zeros.
+
+  Local() = default;
+
+  TT_INLINE Local(const Pose<float>& pose, Vec<float> first, const Grid& g)
+      : column(pose.column.from(first)),
+        row(pose.row.from(first)),
+        scale(pose.scale.from(first)),
+        depth(pose.depth.from(first)) {
+    int last_u, last_v;
+    bound(column, g.nu, u, last_u, VECTOR);
+    bound(row, g.nv, v, last_v, 1);
+    width = (last_u - u) / VECTOR + 1;
+    height = last_u < 0 || u >= g.nu || last_v < 0 || v >= g.nv ? 0 : last_v - v + 1;
+  }
+
+  // Finds the first and last pixel that the block samples, and makes `pixel` count from the first.
+  TT_INLINE void bound(Affine<float>& pixel, int count, int& first, int& last, int align) const {
+    float low = 1e30f, high = -1e30f;
+    for (int i = 0; i < 8; ++i) {
+      const Vec<float> corner = {i & 1 ? 15.f : 0, i & 2 ? 15.f : 0, i & 4 ? SLICES - 1.f : 0};
+      const float at = pixel(corner) * reciprocal(scale(corner));
+      low = fminf(low, at), high = fmaxf(high, at);
+    }
+    const float rounding = 0.01f + 1e-6f * count;
+    first = floor_int(clamp(low - rounding, -1e8f, 1e8f)) & -align;
+    last = floor_int(clamp(high + rounding, -1e8f, 1e8f)) + 1;
+    const float shift = -first;
+    pixel = {fmaf(shift, scale.x, pixel.x), fmaf(shift, scale.y, pixel.y),
+             fmaf(shift, scale.z, pixel.z), fmaf(shift, scale.constant, pixel.constant)};
+  }
 };
 
-// Quad [v][u] begins at pixel (u - 1, v - 1). There are (nv + 2) x (nu + 2), and a thread owns one.
-extern "C" __global__ void make_quads(const float* __restrict__ projections, Quad* quads, Grid g,
-                                      int first_view, int views) {
-  const int size = (g.nv + 2) * (g.nu + 2);
-  Digits block;
-  const int at = block.next(ceil_div(size, blockDim.x)) * blockDim.x + threadIdx.x;
-  const int view = block.next(views), u = at % (g.nu + 2), v = at / (g.nu + 2);
-  if (at >= size) return;
-  const float* image = projections + (Long(block.rest) * g.views + first_view + view) * g.nv * g.nu;
-  auto pixel = [&](unsigned u, unsigned v) {
-    return u < g.nu && v < g.nv ? image[v * g.nu + u] : 0;
-  };
-  const float left = pixel(u - 1, v - 1), right = pixel(u, v - 1);
-  quads[(Long(block.rest) * views + view) * size + at] = {left, right, pixel(u - 1, v) - left,
-                                                          pixel(u, v) - right};
+TT_INLINE void stage(const Local& view, const float* image, float* tile, int pitch, const Grid& g) {
+  const int u = view.u, v = view.v, width = view.width, count = width * view.height;
+  const float inverse = reciprocal(width);
+#pragma unroll 1
+  for (int i = threadIdx.x; i < count; i += 256) {
+    const int row = Split((i + 0.5f) * inverse).cell(), column = (i - row * width) * VECTOR;
+    const bool inside = unsigned(u + column) < g.nu && unsigned(v + row) < g.nv;
+    copy_or_clear<VECTOR>(tile + row * pitch + column,
+                          image + (inside ? (v + row) * g.nu + u + column : 0), inside);
+  }
 }
 
-// Splits share * last, limited to [0, last], into MAGIC plus a whole number, and a fraction.
-struct Split {
-  float whole, fraction;
-
-  TT_INLINE Split(float share, float last) {
-    share = __saturatef(share);
-    whole = __fmaf_rd(share, last, MAGIC);
-    fraction = fmaf(share, last, MAGIC - whole);
+TT_INLINE void sample(const Local& view, const float* tile, int pitch, float x, float y,
+                      float* sum) {
+  auto at = [&](Affine<float> a) { return fmaf(a.x, x, fmaf(a.y, y, a.constant)); };
+  const float column = at(view.column), row = at(view.row);
+  const float scale = at(view.scale), depth = at(view.depth);
+#if UPRIGHT
+  const float inverse = reciprocal(scale), weight = reciprocal(depth * depth);
+  const Split u(column * inverse);
+  const float right = weight * u.fraction, left = weight - right;
+  const float start = row * inverse, step = view.row.z * inverse;
+  const SharedRows rows(tile + u.cell(), pitch);
+#if PAIRS
+  if (__all_sync(WARP, step > 0 && step < 1)) {
+    for (int s = 0; s < SLICES; s += 2) {  // two slices then lie within three rows
+      const Split v(fmaf(s, step, start));
+      float blend[3];
+      for (int i = 0; i < 3; ++i) blend[i] = fmaf(left, rows(v, i)[0], right * rows(v, i)[1]);
+      const float below = blend[1] - blend[0], next = v.fraction + (step - 1);
+      sum[s] += fmaf(v.fraction, below, blend[0]);
+      sum[s + 1] += fmaf(next, next > 0 ? blend[2] - blend[1] : below, blend[1]);
+    }
+    return;
   }
-};
+#endif
+  for (int s = 0; s < SLICES; ++s) {
+    const Split v(fmaf(s, step, start));
+    const float *low = rows(v, 0), *high = rows(v, 1);
+    sum[s] = fmaf(left, fmaf(v.fraction, high[0] - low[0], low[0]), sum[s]);
+    sum[s] = fmaf(right, fmaf(v.fraction, high[1] - low[1], low[1]), sum[s]);
+  }
+#else
+  const Vec<float> steps = {view.column.z, view.row.z, view.scale.z};
+  const float deeper = view.depth.z;
+  const SharedRows rows(tile, pitch, MAGIC_BITS);
+  for (int s = 0; s < SLICES; ++s) {
+    const float inverse = reciprocal(fmaf(s, steps.z, scale)), own_depth = fmaf(s, deeper, depth);
+    const Split u(fmaf(s, steps.x, column), inverse), v(fmaf(s, steps.y, row), inverse);
+    const float *low = rows(v, 0, __float_as_uint(u.whole)),
+                *high = rows(v, 1, __float_as_uint(u.whole));
+    const float left = fmaf(v.fraction, high[0] - low[0], low[0]);
+    const float right = fmaf(v.fraction, high[1] - low[1], low[1]);
+    sum[s] = fmaf(reciprocal(own_depth * own_depth), fmaf(u.fraction, right - left, left), sum[s]);
+  }
+#endif
+}
 
-// The first chunk writes the volumes, and the others add to them.
-extern "C" __global__ void __launch_bounds__(256)
-    voxel_back(const Quad* __restrict__ quads, float* volumes,
-               const Pose<float>* __restrict__ poses, Grid g, int first_view, int views) {
+// Shared memory holds two tiles of `size` floats, which the caller has made large enough.
+extern "C" __global__ void __launch_bounds__(256, BLOCKS)
+    voxel_back(const float* __restrict__ projections, float* volumes,
+               const Pose<float>* __restrict__ poses, Grid g, int pitch, int size) {
+  extern __shared__ __align__(16) float tiles[];
+  __shared__ Local locals[ROUND];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int own_x = warp % 2 * 8 + lane % 8, own_y = warp / 2 * 4 + lane / 8;
   Digits block;
-  const int x = block.next(ceil_div(g.nx, 16)) * 16 + warp % 2 * 8 + lane / 8 % 2 * 4 + lane % 4;
-  const int y = block.next(ceil_div(g.ny, 16)) * 16 + warp / 2 * 4 + lane / 16 * 2 + lane / 4 % 2;
-  const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES;
-  if (x >= g.nx || y >= g.ny) return;
-  const Vec<float> point = voxel_centre<float>(g, x, y, z);
-  const int pitch = g.nu + 2, size = (g.nv + 2) * pitch;
-  const float last_u = g.nu + 1, last_v = g.nv + 1, per_u = 1 / last_u, per_v = 1 / last_v;
+  const int x = block.next(ceil_div(g.nx, 16)) * 16, y = block.next(ceil_div(g.ny, 16)) * 16;
+  const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES, pixels = g.nv * g.nu;
 
   float sum[SLICES] = {};
-  quads += Long(block.rest) * views * size;
-  for (int view = 0; view < views; ++view, quads += size) {
-    const Pose<float>& pose = poses[first_view + view];
-    const Affine<float> columns = pose.column, rows = pose.row, scales = pose.scale;
-    const Affine<float> depths = pose.depth;
-    const float scale = scales(point), depth = depths(point);
-    // Homogeneous coordinates on the bordered panel, as shares of its size.
-    const float column = (columns(point) + scale) * per_u, row = (rows(point) + scale) * per_v;
-    const float row_step = (rows.z + scales.z) * per_v;
-#if UPRIGHT
-    const float inverse = reciprocal(scale);
-    const Split u(column * inverse, last_u);
-    const float weight = VoxelDriven::lit(scale, depth) ? reciprocal(depth * depth) : 0;
-    const float right = weight * u.fraction, left = weight - right;
-    const float at = row * inverse, step = row_step * inverse;
-    const int corner = __float_as_uint(u.whole) - unsigned(MAGIC_BITS) * (pitch + 1);
-    for (int s = 0; s < SLICES; ++s) {
-      const Split v(fmaf(s, step, at), last_v);
-      const Quad q = quads[int(__float_as_uint(v.whole) * pitch + corner)];
-      sum[s] = fmaf(left, fmaf(v.fraction, q.left_rise, q.left), sum[s]);
-      sum[s] = fmaf(right, fmaf(v.fraction, q.right_rise, q.right), sum[s]);
+  for (int first = 0; first < g.views; first += ROUND) {
+    const int count = min(ROUND, g.views - first);
+    __syncthreads();
+    if (threadIdx.x < count) {
+      locals[threadIdx.x] = Local(poses[first + threadIdx.x], voxel_centre<float>(g, x, y, z), g);
     }
-#else
-    const float column_step = (columns.z + scales.z) * per_u;
-    for (int s = 0; s < SLICES; ++s) {
-      const float own_scale = fmaf(s, scales.z, scale), own_depth = fmaf(s, depths.z, depth);
-      const float inverse = reciprocal(own_scale);
-      const Split u(fmaf(s, column_step, column) * inverse, last_u);
-      const Split v(fmaf(s, row_step, row) * inverse, last_v);
-      const Quad q = quads[int(__float_as_uint(v.whole) * pitch + __float_as_uint(u.whole) -
-                               unsigned(MAGIC_BITS) * (pitch + 1))];
-      const float left = fmaf(v.fraction, q.left_rise, q.left);
-      const float value = fmaf(u.fraction, fmaf(v.fraction, q.right_rise, q.right) - left, left);
-      const float weight = reciprocal(own_depth * own_depth);
-      sum[s] = fmaf(VoxelDriven::lit(own_scale, own_depth) ? weight : 0, value, sum[s]);
+    const float* image = projections + (Long(block.rest) * g.views + first) * pixels;
+    for (int i = -1; i < count; ++i, image += pixels) {
+      finish_copies();
+      __syncthreads();
+      if (i + 1 < count) stage(locals[i + 1], image, tiles + (~i & 1) * size, pitch, g);
+      if (i >= 0 && locals[i].height) {
+        sample(locals[i], tiles + (i & 1) * size, pitch, own_x, own_y, sum);
+      }
     }
-#endif
   }
 
-  float* voxel = volumes + ((Long(block.rest) * g.nz + z) * g.ny + y) * g.nx + x;
+  if (x + own_x >= g.nx || y + own_y >= g.ny) return;
+  float* voxel = volumes + ((Long(block.rest) * g.nz + z) * g.ny + y + own_y) * g.nx + x + own_x;
   for (int s = 0; s < SLICES; ++s, voxel += Long(g.ny) * g.nx) {
-    if (z + s < g.nz) *voxel = first_view ? *voxel + sum[s] : sum[s];
+    if (z + s < g.nz) *voxel = sum[s];
   }
 }

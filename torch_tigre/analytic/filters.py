@@ -43,12 +43,7 @@ def response(
 
 
 def convolve(rows: torch.Tensor, spectrum: torch.Tensor, before: int, width: int) -> torch.Tensor:
-    """Filter `rows`, placed `before` samples into a line of zeros, and keep its first `width`.
-
-    With `before` negated and the rows' own width, this is its own transpose.
-    """
+    """Filter `rows`, placed `before` samples into a line of zeros, and keep its first `width`."""
     length = 2 * (len(spectrum) - 1)
-    start = max(before, 0)
-    line = functional.pad(rows, (start, length - start - rows.shape[-1]))
-    filtered = torch.fft.irfft(torch.fft.rfft(line) * spectrum, length)
-    return filtered[..., start - before : start - before + width]
+    line = functional.pad(rows, (before, length - before - rows.shape[-1]))
+    return torch.fft.irfft(torch.fft.rfft(line) * spectrum, length)[..., :width]

@@ -1,9 +1,11 @@
 """The linear map from projections to what FDK backprojects, and its transpose."""
 
 import functools
-from collections.abc import Iterator
+import itertools
+import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from ..backends.constants import Constant
@@ -11,7 +13,7 @@ from ..scan.core import Scan
 from . import filters
 from .weights import Weights, fdk_weights
 
-_CHUNK_FLOOR = 8 << 20  # bytes of padded rows that a chunk may always take
+_CHUNK_FLOOR = 32 << 20  # bytes that a chunk may take, however small the data
 _SWITCHES = {"None": None, "True": True, "False": False}
 
 
@@ -48,38 +50,72 @@ class Prefilter(NamedTuple):
         return (*scan.projection_shape[:2], width)
 
     def run(self, scan: Scan, transposed: bool, source: torch.Tensor, target: torch.Tensor) -> None:
-        """Fill `target`, a chunk of views at a time. Both are (batch, views, nv, width)."""
+        """Fill `target`, a chunk of views at a time. Both are (..., views, nv, width)."""
         weights = self.weights(scan)
-        factors = [constant.like(source) for constant in weights[:4]]
-        length = filters.padded_length(weights.width)
+        length, factors = filters.padded_length(weights.width), weights.factors.parts_like(source)
+        same = _product(*factors) if all(f.shape[0] == 1 for f in factors) else None
         if self.window:
-            spectrum = _spectrum(self.window, self.cutoff, length).like(source)
-        for views in chunks(source, length):
-            by_column, by_row, *squares = (f[views] if len(f) > 1 else f for f in factors)
-            weight = (squares[0] + squares[1]).rsqrt_() * by_row * by_column
-            rows, result = source[:, views], target[:, views]
+            spectrum = torch.view_as_complex(
+                _spectrum(self.window, self.cutoff, length).like(source)
+            )
+        panel, whole = (
+            slice(weights.before, weights.before + scan.panel_shape[1]),
+            slice(weights.width),
+        )
+
+        for views in chunks(scan, source, length):
+            pairs = 2 - (views.stop - views.start) % 2, -1
+            rows, result = (t[..., views, :, :].unflatten(-3, pairs) for t in (source, target))
+            weight = same
+            if weight is None:
+                weight = _product(
+                    *(f[views].unflatten(0, pairs) if len(f) > 1 else f for f in factors)
+                )
             if not self.window:
                 torch.mul(rows, weight, out=result)
-            elif transposed:
-                rows = filters.convolve(rows, spectrum, -weights.before, result.shape[-1])
-                torch.mul(rows, weight, out=result)
+                continue
+            # The filter is real, so one complex FFT serves two views.
+            line = rows.new_zeros(*rows.shape[:-4], *rows.shape[-3:-1], length, 2)
+            if transposed:
+                _unpaired(line, whole, pairs[0]).copy_(rows)
             else:
-                result.copy_(
-                    filters.convolve(rows * weight, spectrum, weights.before, weights.width)
-                )
+                torch.mul(rows, weight, out=_unpaired(line, panel, pairs[0]))
+            line = torch.fft.fft(torch.view_as_complex(line)).mul_(spectrum)
+            line = torch.view_as_real(torch.fft.ifft(line, norm="forward"))
+            if transposed:
+                torch.mul(_unpaired(line, panel, pairs[0]), weight, out=result)
+            else:
+                result.copy_(_unpaired(line, whole, pairs[0]))
+            del line
 
 
-def chunks(projections: torch.Tensor, length: int) -> Iterator[slice]:
-    """Slices of views whose FFT, at several buffers of padded rows, fits in a fifth of the data."""
-    views, nu = projections.shape[-3], projections.shape[-1]
-    size = projections.numel() * projections.element_size()
-    step = max(1, max(_CHUNK_FLOOR, size // 25) // max(1, size // (views * nu) * length))
-    return (slice(first, first + step) for first in range(0, views, step))
+def chunks(scan: Scan, projections: torch.Tensor, length: int) -> list[slice]:
+    """Slices of views, all even but for a last single view.
+
+    Two padded copies of one fit into a fifth of the projections' memory plus the volumes'.
+    """
+    views, nv, nu = scan.projection_shape
+    item = projections.numel() // math.prod(projections.shape[-3:]) * projections.element_size()
+    budget = max(_CHUNK_FLOOR, item * (views * nv * nu // 5 + math.prod(scan.volume_shape)))
+    count = -(-(views // 2) // max(1, budget // (4 * item * nv * length)))
+    ends = [2 * (views // 2 * i // count) for i in range(1, count + 1)] + [views] * (views % 2)
+    return [slice(*pair) for pair in itertools.pairwise([0, *ends])]
+
+
+def _product(by_column: torch.Tensor, by_row: torch.Tensor, *squares: torch.Tensor) -> torch.Tensor:
+    return (squares[0] + squares[1]).rsqrt_() * by_row * by_column
+
+
+def _unpaired(line: torch.Tensor, columns: slice, parts: int) -> torch.Tensor:
+    """(..., views, nv, length, 2) as (..., parts, views, nv, columns)."""
+    return line[..., columns, :parts].movedim(-1, -4)
 
 
 @functools.lru_cache(maxsize=32)
 def _spectrum(window: str, cutoff: float, length: int) -> Constant:
-    return Constant(filters.response(window, cutoff, length, torch.device("cpu")).numpy())
+    """(length, 2): complex, over all frequencies, and with the inverse transform's scale."""
+    half = filters.response(window, cutoff, length, torch.device("cpu")).numpy() / length
+    return Constant(np.outer(np.r_[half, half[-2:0:-1]], [1, 0]))
 
 
 def _backprojection(scan: Scan, parker: bool | None, wang: bool | None) -> Scan | None:

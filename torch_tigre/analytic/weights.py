@@ -24,10 +24,7 @@ class Weights(NamedTuple):
     The first axis of each is the view, and has length 1 where all views agree.
     """
 
-    by_column: Constant  # (views, 1, nu)
-    by_row: Constant  # (views, nv, 1)
-    column_square: Constant
-    row_square: Constant
+    factors: Constant  # those four, shaped (views, 1, nu) or (views, nv, 1)
     before: int  # columns of zeros that extend a half fan's short side, before the first
     width: int  # of the extended panel
     table: np.ndarray  # its vectors
@@ -105,10 +102,12 @@ def fdk_weights(scan: Scan, parker: bool | None, wang: bool | None) -> Weights:
         )
     vectors = Vectors(w.source, w.centre + (after - before) / 2 * w.u, w.u, w.v, pivot, w.isocentre)
     return Weights(
-        Constant(_once(by_column * share)[:, None, :]),
-        Constant(_once(by_row)[:, :, None]),
-        Constant(_once(column_square)[:, None, :]),
-        Constant(_once(row_square)[:, :, None]),
+        Constant(
+            _once(by_column * share)[:, None, :],
+            _once(by_row)[:, :, None],
+            _once(column_square)[:, None, :],
+            _once(row_square)[:, :, None],
+        ),
         before,
         before + nu + after,
         np.stack(vectors, 1),

@@ -11,6 +11,11 @@ import numpy as np
 
 from ..scan.core import Scan
 from . import tables
+from .kernels import VARIANTS
+
+_TILE_LIMIT = (
+    5500  # floats. Two tiles and a little more fit the 48 KiB that every GPU gives a block.
+)
 
 
 class Choice(NamedTuple):
@@ -34,6 +39,8 @@ def choose(scan: Scan, model: str) -> Choice:
     if model == "FDK":
         if level and np.abs(heights - 0.5).max() < 1e-7:
             return Choice("planar")
+        if not shadow_tile(scan, VARIANTS["voxel_back"]["SLICES"][0]):
+            return Choice("generic")
         vertical = upright and np.abs(r.column[:, 2]).max() + np.abs(r.depth[:, 2]).max() < 1e-15
         return Choice("upright" if vertical else "tilted")
     if model != "Siddon" or not upright:
@@ -67,3 +74,31 @@ def _upright_siddon(scan: Scan, r: tables.Rays, nearest: np.ndarray) -> Choice:
         and math.prod(scan.volume_shape[1:]) * (scan.volume_shape[0] + 8) < 2**34
     )
     return Choice("upright", reach) if suitable else Choice("generic")
+
+
+def shadow_tile(scan: Scan, slices: int) -> tuple[int, ...]:
+    """The pitch and size of a tile that holds the shadow of any 16 x 16 x `slices` voxels.
+
+    It is empty if that is too large, or if such a block can come close to the source.
+    """
+    r, (nz, ny, nx) = scan.derived(tables.rays), scan.volume_shape
+    radius = math.hypot(*(max(n // 2, -(-n // 16) * 16 - n // 2) for n in (nx, ny)))
+    height = max(nz // 2, -(-nz // slices) * slices - nz // 2)
+
+    def change(a: np.ndarray, sideways: float, up: float) -> np.ndarray:
+        return sideways * np.hypot(a[:, 0], a[:, 1]) + up * np.abs(a[:, 2])
+
+    if any((change(a, radius, height) >= 0.95 * a[:, 3]).any() for a in (r.scale, r.depth)):
+        return ()
+    nearest = r.scale[:, 3] - change(r.scale, radius, height)
+    rows, columns = (
+        max(
+            (change(a - edge * r.scale, 15 * math.sqrt(2), slices - 1) / nearest).max()
+            for edge in (-2, n + 1)
+        )
+        + 3.05
+        + 4e-6 * n
+        for a, n in zip((r.row, r.column), scan.panel_shape, strict=True)
+    )
+    pitch = (int(columns) + 6 + 15) // 32 * 32 + 16  # rows of 16 bytes overhang by up to 3 each way
+    return (pitch, pitch * int(rows)) if pitch * int(rows) <= _TILE_LIMIT else ()

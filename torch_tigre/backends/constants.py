@@ -17,20 +17,29 @@ if hasattr(os, "register_at_fork"):  # freeing pinned memory calls CUDA, which a
 
 
 class Constant:
-    """A float64 array, to be had as a tensor on any device."""
+    """Float64 arrays, to be had as tensors on any device. They travel in one copy."""
 
-    def __init__(self, array: np.ndarray) -> None:
-        self.array = np.require(array, np.float64, ["C", "W"])
+    def __init__(self, *arrays: np.ndarray) -> None:
+        self._shapes, self._sizes = [a.shape for a in arrays], [a.size for a in arrays]
+        self.array = np.concatenate([a.ravel() for a in arrays], dtype=np.float64)
+        if len(arrays) == 1:
+            self.array = self.array.reshape(arrays[0].shape)
         self._staged: dict[torch.dtype, torch.Tensor] = {}
 
     def like(self, tensor: torch.Tensor) -> torch.Tensor:
         """On the device of `tensor`, which must be current, with its dtype. It does not wait."""
         if not tensor.is_cuda:
             return torch.from_numpy(self.array).to(tensor.dtype)
-        if tensor.dtype not in self._staged:
+        staged = self._staged.get(tensor.dtype)
+        if staged is None:
             staged = torch.from_numpy(self.array).to(tensor.dtype).pin_memory()
-            self._staged.setdefault(tensor.dtype, staged)
+            staged = self._staged.setdefault(tensor.dtype, staged)
             _pinned.add(self)
         if torch.cuda.is_current_stream_capturing():  # every replay will read this memory
             _kept_for_good.add(self)
-        return self._staged[tensor.dtype].to(tensor.device, non_blocking=True)
+        return staged.cuda(non_blocking=True)
+
+    def parts_like(self, tensor: torch.Tensor) -> list[torch.Tensor]:
+        """As `like`, for several arrays."""
+        parts = self.like(tensor).split_with_sizes(self._sizes)
+        return [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]

@@ -13,7 +13,7 @@ _VISITS_A_THREAD = 50_000  # less work than this is not worth starting a thread 
 def run(
     scan: Scan, model: str, to_volume: bool, source: torch.Tensor, target: torch.Tensor
 ) -> None:
-    source, target = source.flatten(1), target.flatten(1)
+    source, target = (t.view(-1, math.prod(t.shape[-3:])) for t in (source, target))
     done = 0
     for lanes in (16, 4, 1):  # one walk serves this many items
         groups = (len(source) - done) // lanes

@@ -1,5 +1,6 @@
 """The CUDA back end: a route for each family of kernels, with its layouts and launch shapes."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -8,11 +9,9 @@ import torch
 
 from ..scan.core import Scan
 from . import tables
-from .choice import Choice, choose
+from .choice import Choice, choose, shadow_tile
 from .kernels import TILES, VARIANTS
 from .launch import Launcher
-
-WORKSPACE_FLOOR = 32 << 20  # bytes that a call may take for chunks, however small its data
 
 
 def run(
@@ -29,9 +28,9 @@ class _Call:
     def __init__(
         self, scan: Scan, model: str, choice: Choice, source: torch.Tensor, target: torch.Tensor
     ) -> None:
-        self.launch = Launcher(source.device)
+        self.launch = Launcher(source.get_device())
         self.scan, self.model, self.choice = scan, model, choice
-        self.source, self.target, self.batch = source, target, len(source)
+        self.source, self.target, self.batch = source, target, math.prod(source.shape[:-3])
         self.grid = scan.derived(tables.grid)
         self.real = "double" if source.dtype == torch.float64 else "float"
         self.nz, self.ny, self.nx = scan.volume_shape
@@ -79,7 +78,12 @@ def _tiles(*axes: tuple[int, int]) -> int:
 
 def _fitting(file: str, constant: str, length: int, lanes: int, overhead: float) -> int:
     """The variant that covers `length` most cheaply, if a thread's set-up costs `overhead`."""
-    sizes = map(int, VARIANTS[file][constant])
+    return _cheapest(VARIANTS[file][constant], length, lanes, overhead)
+
+
+@functools.lru_cache(maxsize=1024)
+def _cheapest(variants: tuple[int, ...], length: int, lanes: int, overhead: float) -> int:
+    sizes = variants
     return min(sizes, key=lambda size: _tiles((length, lanes * size)) * (size + overhead))
 
 
@@ -140,7 +144,7 @@ def _scatter_voxels(call: _Call) -> None:
 
 def _upright_forward(call: _Call) -> None:
     file = "upright_forward"
-    columns, views, sweep = TILES[file].values()
+    columns, views, sweep, *_ = TILES[file].values()
     pitch = 4 * _tiles((call.nz + 4, 4))
     volumes = call.source.new_empty(call.batch, call.ny, call.nx, pitch)
     call.transpose(call.source, volumes, call.nz, before=2)
@@ -152,7 +156,7 @@ def _upright_forward(call: _Call) -> None:
 
 def _upright_adjoint(call: _Call) -> None:
     file = "upright_adjoint"
-    tile_x, tile_y, patch = TILES[file].values()
+    tile_x, tile_y, patch, *_ = TILES[file].values()
     slices = _fitting(file, "SLICES", call.nz, 32, overhead=1)
     pencils, columns = call.pencils(), torch.empty_like(call.source)
     blocks = call.batch * call.views * _tiles((call.nu, 32), (call.nv, 32))
@@ -208,18 +212,24 @@ def _planar_back(call: _Call) -> None:
 
 
 def _voxel_back(call: _Call) -> None:
-    file = "voxel_back"
-    constants = {"UPRIGHT": int(call.choice.family == "upright")}
-    size = (call.nv + 2) * (call.nu + 2)
-    budget = max(WORKSPACE_FLOOR, call.source.nbytes // 5 + call.target.nbytes)
-    chunks = _tiles((call.views, max(1, budget // (16 * size * call.batch))))
-    chunk = _tiles((call.views, chunks))
-    poses, quads = call.poses(), call.source.new_empty(call.batch, chunk, size, 4)
-    tiles = _tiles((call.nx, 16), (call.ny, 16), (call.nz, TILES[file]["SLICES"]))
-    for first in range(0, call.views, chunk):
-        views = min(chunk, call.views - first)
-        shared = call.grid, np.int32(first), np.int32(views)
-        blocks = call.batch * views * _tiles((size, 256))
-        call.launch(file, "make_quads", blocks, (256,), call.source, quads, *shared, **constants)
-        blocks = call.batch * tiles
-        call.launch(file, file, blocks, (256,), quads, call.target, poses, *shared, **constants)
+    file, columns = "voxel_back", call.batch * _tiles((call.nx, 16), (call.ny, 16))
+    slices, pitch, size = call.scan.derived(_back_tile, columns, call.launch.processors)
+    constants = {
+        "SLICES": slices,
+        "UPRIGHT": int(call.choice.family == "upright"),
+        "VECTOR": 1 if call.nu % 4 or call.source.data_ptr() % 16 else 4,
+    }
+    arguments = call.source, call.target, call.poses(), call.grid, np.int32(pitch), np.int32(size)
+    blocks = columns * _tiles((call.nz, slices))
+    call.launch(file, file, blocks, (256,), *arguments, shared=8 * size, **constants)
+
+
+def _back_tile(scan: Scan, columns: int, processors: int) -> tuple[int, int, int]:
+    """The slices a block that finish soonest, and the pitch and size of their tile."""
+    tiles = {n: shadow_tile(scan, n) for n in VARIANTS["voxel_back"]["SLICES"]}
+
+    def duration(slices: int) -> int:
+        return max(columns * _tiles((scan.volume_shape[0], slices)), 3 * processors) * (slices + 6)
+
+    slices = min((n for n, tile in tiles.items() if tile), key=duration)
+    return slices, *tiles[slices]

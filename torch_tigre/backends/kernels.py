@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 _PACKAGE = Path(__file__).parents[1]
 _CSRC = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
@@ -11,7 +12,7 @@ _WIDTHS = (1, 4, 16)
 OPTIONS = ("--std=c++17",)
 
 # No constant depends on a scan's sizes or angles, so new ones compile nothing.
-VARIANTS: dict[str, dict[str, tuple[int | str, ...]]] = {
+VARIANTS: dict[str, dict[str, tuple[Any, ...]]] = {
     "rays": {"MODEL": ("Siddon", "Interpolated"), "REAL": _REALS, "INDEX": ("int", "Long")},
     "voxels": {"REAL": _REALS},
     "transpose": {"REAL": _REALS},
@@ -19,15 +20,15 @@ VARIANTS: dict[str, dict[str, tuple[int | str, ...]]] = {
     "upright_adjoint": {"SLICES": (1, 2, 4, 8)},
     "planar_forward": {"WIDTH": _WIDTHS},
     "planar_back": {"WIDTH": _WIDTHS, "SIDDON": (0, 1)},
-    "voxel_back": {"UPRIGHT": (0, 1)},
+    "voxel_back": {"SLICES": (4, 16, 32), "UPRIGHT": (0, 1), "VECTOR": (1, 4)},
 }
 
 # Block shapes, which a kernel and its launch must agree on. Tuned on an H100.
 TILES: dict[str, dict[str, int]] = {
-    "upright_forward": {"COLUMNS": 8, "VIEWS": 2, "SWEEP": 8},
-    "upright_adjoint": {"TILE_X": 4, "TILE_Y": 2, "PATCH": 8},
-    "planar_forward": {"COLUMNS": 32, "VIEWS": 4},
-    "voxel_back": {"SLICES": 16},
+    "upright_forward": {"COLUMNS": 8, "VIEWS": 4, "SWEEP": 4, "WARPS": 32, "UNROLL": 2},
+    "upright_adjoint": {"TILE_X": 4, "TILE_Y": 4, "PATCH": 4, "WARPS": 32},
+    "planar_forward": {"COLUMNS": 16, "VIEWS": 4},
+    "voxel_back": {"PAIRS": 0, "BLOCKS": 4},
 }
 
 

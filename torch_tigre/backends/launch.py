@@ -54,14 +54,34 @@ def _kernel(file: str, name: str, constants: dict[str, int | str], device: int) 
     return _compiled[key]
 
 
+@functools.lru_cache(maxsize=256)
+def _stream(pointer: int) -> Any:
+    return import_cupy().cuda.Stream.from_external(_StreamHandle(pointer))
+
+
+@functools.cache
+def _processors(device: int) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count
+
+
 class Launcher:
     """Launches on the stream that is current when it is made. `device` must be current too."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._cupy = import_cupy()
-        self._device = device.index
-        handle = _StreamHandle(torch.cuda.current_stream(device).cuda_stream)
-        self._stream = self._cupy.cuda.Stream.from_external(handle)
+    def __init__(self, device: int) -> None:
+        self._from_dlpack = import_cupy().from_dlpack
+        self._device = device
+        self._stream = _stream(torch._C._cuda_getCurrentRawStream(device))
+        self._handed: dict[int, tuple[torch.Tensor, Any]] = {}
+
+    @property
+    def processors(self) -> int:
+        return _processors(self._device)
+
+    def _array(self, tensor: torch.Tensor) -> Any:
+        # Given a capsule rather than the tensor, CuPy makes no stream wait for another.
+        if id(tensor) not in self._handed:
+            self._handed[id(tensor)] = tensor, self._from_dlpack(to_dlpack(tensor))
+        return self._handed[id(tensor)][1]
 
     def __call__(
         self,
@@ -70,13 +90,10 @@ class Launcher:
         blocks: int,
         threads: tuple[int, ...],
         *arguments: Any,
-        **constants: int | str,
+        shared: int = 0,
+        **constants: Any,
     ) -> None:
         """Tensors must be contiguous. A Python int is passed as `Long`, a NumPy value as it is."""
-        # Given a capsule rather than the tensor, CuPy makes no stream wait for another.
-        arguments = tuple(
-            self._cupy.from_dlpack(to_dlpack(a)) if isinstance(a, torch.Tensor) else a
-            for a in arguments
-        )
+        values = [self._array(a) if isinstance(a, torch.Tensor) else a for a in arguments]
         kernel = _kernel(file, name, constants, self._device)
-        kernel((blocks,), threads, arguments, stream=self._stream)
+        kernel((blocks,), threads, values, stream=self._stream, shared_mem=shared)

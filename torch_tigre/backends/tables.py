@@ -25,7 +25,8 @@ class Rays(NamedTuple):
 
 def grid(scan: Scan) -> np.ndarray:
     counts = (*scan.volume_shape[::-1], *scan.panel_shape[::-1], scan.views)
-    return np.array((counts, scan.voxel_size[::-1], scan.accuracy), GRID)
+    # Without its fields, which CuPy would list at every launch.
+    return np.array((counts, scan.voxel_size[::-1], scan.accuracy), GRID).view(f"V{GRID.itemsize}")
 
 
 def _length(vectors: np.ndarray) -> np.ndarray:
