@@ -18,7 +18,7 @@ has torch || "$python" -m pip install --quiet torch==2.13.0
 
 extras=${1:-}
 if ! has cupy; then # a second CuPy distribution would overwrite the files of the first
-    cuda=$("$python" -c "
+    cuda=$("$python" -W ignore -c "
 import torch
 if torch.cuda.is_available() and torch.version.cuda:
     print('cuda' + torch.version.cuda.partition('.')[0])")
