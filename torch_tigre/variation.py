@@ -1,5 +1,6 @@
 """Total variation (TV) of volumes: denoising, and the gradient. Differences are per voxel."""
 
+import math
 from numbers import Real
 
 import torch
@@ -10,8 +11,7 @@ _VOLUME = (-3, -2, -1)
 def denoise(x: torch.Tensor, iterations: int, lmbda: float | torch.Tensor) -> torch.Tensor:
     """Step towards the u that minimises TV(u) + lmbda / 2 |u - x|², with x scaled to [0, 1].
 
-    It is Zhu and Chan's primal-dual hybrid gradient method. The steps are as long as TIGRE's, so
-    that a count of iterations smooths as much as it does there.
+    It is Beck and Teboulle's fast gradient projection on the dual (IEEE TIP 18, 2009).
 
     Args:
         x: (..., nz, ny, nx). Each volume is scaled by its own range.
@@ -28,24 +28,27 @@ def denoise(x: torch.Tensor, iterations: int, lmbda: float | torch.Tensor) -> to
     if not isinstance(lmbda, torch.Tensor) and not (isinstance(lmbda, Real) and lmbda > 0):
         raise ValueError(f"lmbda must be a positive number; got {lmbda!r}.")
     x = x if x.dtype in (torch.float32, torch.float64) else x.float()
-    if not x.numel():
+    if not (x.numel() and _axes(x) and iterations):
         return x.clone()
 
     low = x.amin(_VOLUME, keepdim=True)
     span = x.amax(_VOLUME, keepdim=True) - low
     span = torch.where(span > 0, span, 1)
-    u = noisy = (x - low) / span
-    weight = torch.ones_like(span) / lmbda
-    dual = {axis: torch.zeros_like(u) for axis in _axes(x)}
-    for k in range(int(iterations) if dual else 0):
-        dual_step = 0.3 + 0.02 * k
-        target = torch.addcmul(noisy, _divergence(dual), weight)
-        u = torch.lerp(u, target, (1 / 6 - 5 / (15 + k)) / dual_step)
-        for axis, p in dual.items():
-            _head(p, axis).add_(u.diff(dim=axis), alpha=dual_step)
-        shrink = _dot(dual, dual, u.new_zeros(())).clamp_(min=1).rsqrt_()
-        dual = {axis: p * shrink for axis, p in dual.items()}
-    return torch.addcmul(low, u, span)
+    noisy = (x - low) / span
+    fidelity = (torch.ones_like(span) * lmbda).clamp(max=1e12)  # an infinite one would give NaN
+    weight, step = 1 / fidelity, fidelity / (4 * len(_axes(x)))
+    dual = {axis: torch.zeros_like(x) for axis in _axes(x)}
+    ahead, t = {axis: torch.zeros_like(x) for axis in dual}, 1.0
+    for _ in range(int(iterations)):
+        u = torch.addcmul(noisy, _divergence(ahead), weight)
+        for axis, p in ahead.items():
+            _head(p, axis).addcmul_(u.diff(dim=axis), step)
+        shrink = _dot(ahead, ahead, x.new_zeros(())).clamp_(min=1).rsqrt_()
+        previous, t = t, (1 + math.sqrt(1 + 4 * t * t)) / 2
+        for axis in dual:
+            p = ahead[axis] * shrink
+            ahead[axis], dual[axis] = torch.lerp(p, dual[axis], (1 - previous) / t), p
+    return torch.addcmul(x, _divergence(dual), weight * span)
 
 
 def gradient(
