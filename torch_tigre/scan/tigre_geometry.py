@@ -78,6 +78,8 @@ class Geometry:
 
     nVoxel, dVoxel, sVoxel = _GridField(), _GridField(), _GridField()
     nDetector, dDetector, sDetector = _GridField(), _GridField(), _GridField()
+    angles: Any = None  # these two are set by `check_geo`, and no operator reads them
+    n_proj: int | None = None
 
     def __init__(self, **fields: Any) -> None:
         self.mode: str | None = None
@@ -98,6 +100,27 @@ class Geometry:
                     f"{', '.join(FIELDS)}." + suggestion(name, FIELDS)
                 )
             setattr(self, name, _as_array(name, value))
+
+    def check_geo(self, angles: Any, verbose: bool = False) -> None:
+        """Check this geometry and, as TIGRE does, write it out for these angles.
+
+        It sets `n_proj` and `angles` (views, 3), and repeats each per-view field for every view.
+        The operators do not need it.
+        """
+        from .reading import read_scan, tigre_fields
+
+        views, fields = read_scan(self, angles).views, tigre_fields(self)
+        for name, width in PER_VIEW.items():
+            value, own = fields[name], _plain(stored(self, name))
+            if width == 1 and own is not None:  # a parallel beam keeps its unused distances
+                value = np.ravel(own)
+            shape = (views,) if width == 1 else (views, width)
+            setattr(self, name, np.broadcast_to(value, shape).astype(float))
+        given = np.reshape(_plain(angles), (views, -1))
+        self.angles = np.pad(given, ((0, 0), (0, 3 - given.shape[1])))
+        self.mode, self.n_proj, self.accuracy = fields["mode"], views, fields["accuracy"]
+        if verbose:
+            print(self)
 
     def to_tigre(self) -> Any:
         """This geometry as a `tigre.utilities.geometry.Geometry`, for a real TIGRE's functions."""
