@@ -1,10 +1,13 @@
 """TIGRE's CT operators as PyTorch operators."""
 
+from . import algorithms, noise, phantoms, utilities
 from .functional import Atb, Ax, fbp, fdk
+from .plotting import plot_geometry, plotImg, plotimg, plotProj, plotproj, plotSinogram
 from .projector import Projector
 from .projector import TransposedProjector as TransposedProjector  # for pickle
 from .scan.presets import fan_geometry_default, geometry, geometry_default
 from .scan.tigre_geometry import Geometry
+from .utilities.CTnoise import add as add  # TIGRE has it here too
 
 __version__ = "0.1.0"
 __all__ = [
@@ -12,9 +15,19 @@ __all__ = [
     "Ax",
     "Geometry",
     "Projector",
+    "algorithms",
     "fan_geometry_default",
     "fbp",
     "fdk",
     "geometry",
     "geometry_default",
+    "noise",
+    "phantoms",
+    "plotImg",
+    "plotProj",
+    "plotSinogram",
+    "plot_geometry",
+    "plotimg",
+    "plotproj",
+    "utilities",
 ]

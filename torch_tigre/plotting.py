@@ -1,0 +1,223 @@
+"""TIGRE's plots, for tensors and arrays. matplotlib is imported when the first one is drawn."""
+
+import itertools
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import arrays
+from .errors import one_of
+from .scan.reading import read_scan, tigre_fields
+
+_FILE_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
+
+
+def plotimg(
+    cube: Any,
+    dim: str | None = None,
+    slice: int | None = None,
+    step: int | None = 1,
+    savegif: Any = None,
+    colormap: Any = "gray",
+    clims: Any = None,
+    show_plot: bool | None = None,
+) -> Any:
+    """Show a volume slice by slice, with index 0 at the lower left.
+
+    Args:
+        cube: (nz, ny, nx) or (ny, nx), perhaps with leading axes of size 1.
+        dim: the axis to step along: "X", "Y" or "Z". By default "X", or "Z" if nz is 1.
+        slice: draw this one into the current axes. Otherwise a new figure runs through them.
+        step: slices from one frame to the next.
+        savegif: a file to save the animation to.
+        colormap, clims: matplotlib's colour map, and the values at its two ends.
+        show_plot: whether to call `plt.show`. By default, unless the back end only writes files.
+
+    Returns:
+        matplotlib's `FuncAnimation`, or the `Axes` of a single slice.
+    """
+    data = _stack("cube", cube, 0)
+    axis = _axis(dim, "ZYX", 0 if len(data) == 1 else 2)
+    titles = [f"{'ZYX'[axis]}: {index}" for index in range(data.shape[axis])]
+    return _browse(data, "ZYX", axis, titles, slice, step, savegif, colormap, clims, show_plot)
+
+
+def plotproj(
+    proj: Any,
+    angles: Any = None,
+    dim: str | None = None,
+    slice: int | None = None,
+    step: int | None = 1,
+    savegif: Any = None,
+    colormap: Any = "gray",
+    clims: Any = None,
+    show_plot: bool | None = None,
+) -> Any:
+    """Show projections view by view. The other arguments and the result are as for `plotimg`.
+
+    Args:
+        proj: (views, nv, nu) or (views, nu), perhaps with leading axes of size 1.
+        angles: radians, as (views,) or (views, 3), for the titles.
+        dim: "T" for views, "V" for sinograms, or "U". By default "T", or "V" if nv is 1.
+    """
+    data = _stack("proj", proj, 1)
+    axis = _axis(dim, "TVU", 1 if data.shape[1] == 1 else 0)
+    titles = [f"{'TVU'[axis]}: {index}" for index in range(data.shape[axis])]
+    if angles is not None:
+        angles = np.atleast_1d(angles.tolist() if hasattr(angles, "tolist") else angles)
+        if len(angles) != len(data):
+            raise ValueError(f"angles must have one entry for each of the {len(data)} views; "
+                             f"got shape {angles.shape}.")  # fmt: skip
+        if axis == 0:
+            degrees = np.rad2deg(angles.reshape(len(data), -1)[:, 0])
+            titles = [f"{title}, α = {a:.1f}°" for title, a in zip(titles, degrees, strict=True)]
+    return _browse(data, "TVU", axis, titles, slice, step, savegif, colormap, clims, show_plot)
+
+
+def plotSinogram(proj: Any, posV: int, show_plot: bool | None = None) -> Any:
+    """Draw row `posV` of every view into the current axes, and return them."""
+    return plotproj(proj, dim="V", slice=posV, show_plot=show_plot)
+
+
+plotImg, plotProj = plotimg, plotproj
+
+
+def plot_geometry(geo: Any, angle: Any = 0, *, show_plot: bool | None = None) -> Any:
+    """Draw the source, the volume and the panel to scale, and return the `Axes`.
+
+    `angle` is one angle or a whole scan's. The first view is drawn, with the path of the rest.
+    """
+    if np.ndim(angle.tolist() if hasattr(angle, "tolist") else angle) == 0:
+        fields = tigre_fields(geo)
+        views = [np.size(fields[name]) for name in ("DSO", "DSD", "COR")]
+        views += [
+            len(np.atleast_2d(fields[n])) for n in ("offOrigin", "offDetector", "rotDetector")
+        ]
+        angle = np.full(max(views), float(angle))
+    scan = read_scan(geo, angle)
+    source, centre, u, v, _, isocentre = scan.vectors
+    origin = -isocentre[0]  # the volume's centre, seen from the rotation axis
+    half = np.multiply(scan.volume_shape, scan.voxel_size)[::-1] / 2
+    rows, columns = scan.panel_shape
+    round_the_panel = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)])
+    rim = round_the_panel @ np.array([columns * u[0], rows * v[0]]) / 2
+    if scan.parallel:  # which has no distances: stand both ends clear of the volume
+        reach = 1.5 * np.linalg.norm(half) * source
+        source, centre = centre - reach, centre + reach
+    source, panel = source + origin, centre[0] + rim + origin
+    emitter = source[0] + rim * scan.parallel
+
+    plt = _pyplot()
+    axes = plt.figure(figsize=(7, 6)).add_subplot(projection="3d")
+    corners = origin + half * np.array(list(itertools.product((-1, 1), repeat=3)))
+    edges = [corners[[i, i | bit]] for i in range(8) for bit in (1, 2, 4) if not i & bit]
+    for index, edge in enumerate(edges):
+        axes.plot(*edge.T, color="C0", label=None if index else "volume")
+    for ray in zip(emitter[:4], panel[:4], strict=True):
+        axes.plot(*np.transpose(ray), color="C1", linewidth=0.5)
+    axes.plot(*source[:1].T, "o", color="C1", label="source")
+    if scan.views > 1:
+        axes.plot(*source.T, ".", color="C1", markersize=2, label="source, other views")
+    axes.plot(*panel.T, color="C2", label="panel")
+    axes.plot(*panel[:1].T, "s", color="C2", markersize=4, label="pixel [0, 0]")
+    points = np.concatenate([corners, source, emitter, panel])
+    low, high = points.min(0), points.max(0)
+    middle, span = (low + high) / 2, np.maximum(high - low, 0.3 * (high - low).max())
+    axes.plot([0, 0], [0, 0], middle[2] + span[2] * np.array([-0.5, 0.5]), "k--", linewidth=0.7)
+    for name, at, width in zip("xyz", middle, span, strict=True):
+        axes.set(**{f"{name}lim": (at - width / 2, at + width / 2), f"{name}label": name})
+    axes.set_box_aspect(span, zoom=0.95)
+    axes.locator_params(nbins=4)
+    axes.legend(loc="upper left")
+    _show(show_plot)
+    return axes
+
+
+def _pyplot() -> Any:
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib: pip install matplotlib") from error
+    return pyplot
+
+
+def _show(show_plot: bool | None) -> None:
+    plt = _pyplot()
+    if plt.get_backend().lower() not in _FILE_BACKENDS if show_plot is None else show_plot:
+        plt.show()
+
+
+def _stack(name: str, value: Any, flat_axis: int) -> np.ndarray:
+    """Three axes on the host. A 2D image gains `flat_axis`."""
+
+    def on_host(x: torch.Tensor) -> np.ndarray:
+        return x.detach().to("cpu", torch.promote_types(x.dtype, torch.float32)).numpy()
+
+    data = arrays.apply(on_host, value, [])
+    if data.ndim < 2 or not data.size or any(size != 1 for size in data.shape[:-3]):
+        raise ValueError(
+            f"{name} must be one 2D or 3D image; got shape {data.shape}. Pick one item of a batch."
+        )
+    return np.expand_dims(data, flat_axis) if data.ndim == 2 else data.reshape(data.shape[-3:])
+
+
+def _axis(dim: str | None, names: str, default: int) -> int:
+    return default if dim is None else names.index(one_of("dim", dim, list(names)))
+
+
+def _browse(
+    data: np.ndarray,
+    names: str,
+    axis: int,
+    titles: list[str],
+    chosen: int | None,
+    step: int | None,
+    savegif: Any,
+    colormap: Any,
+    clims: Any,
+    show_plot: bool | None,
+) -> Any:
+    pages = np.moveaxis(data, axis, 0)
+    frames = range(len(pages))[:: step or 1]
+    if chosen is not None:
+        if not -len(pages) <= operator.index(chosen) < len(pages):
+            raise IndexError(
+                f"slice must be one of the {len(pages)} along {names[axis]}; got {chosen}."
+            )
+        frames = range(len(pages))[chosen:][:1]
+    if clims is None:
+        finite = data[np.isfinite(data)]
+        clims = (finite.min(), finite.max()) if finite.size else (0, 1)
+
+    plt = _pyplot()
+    axes = plt.figure().add_subplot() if chosen is None else plt.gca()
+    up, across = (name for name in names if name != names[axis])
+    image = axes.imshow(
+        pages[frames[0]],
+        cmap=colormap,
+        vmin=float(clims[0]),
+        vmax=float(clims[1]),
+        origin="lower",
+        aspect="auto" if up == "T" else "equal",
+    )
+    axes.set(xlabel=across, ylabel=up, title=titles[frames[0]])
+    if chosen is None:
+        axes.figure.colorbar(image, ax=axes)
+
+    def turn_to(index: int) -> Any:
+        image.set_data(pages[index])
+        return image, axes.set_title(titles[index])
+
+    result = axes
+    if chosen is None or savegif:
+        from matplotlib.animation import FuncAnimation
+
+        result = FuncAnimation(axes.figure, turn_to, frames, interval=100, repeat_delay=1000)
+        axes.figure._torch_tigre_animation = result  # it runs only while something refers to it
+        axes.figure.canvas.draw()  # or matplotlib warns of an animation that was never drawn
+        if savegif:
+            result.save(savegif, writer="pillow")
+    _show(show_plot)
+    return result

@@ -1,0 +1,5 @@
+"""TIGRE's path to `Atb`."""
+
+from ..functional import Atb
+
+__all__ = ["Atb"]

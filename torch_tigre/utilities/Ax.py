@@ -1,0 +1,5 @@
+"""TIGRE's path to `Ax`."""
+
+from ..functional import Ax
+
+__all__ = ["Ax"]

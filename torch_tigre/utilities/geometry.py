@@ -1,0 +1,12 @@
+"""TIGRE's path to `Geometry`."""
+
+from typing import Any
+
+from ..scan.presets import geometry
+from ..scan.tigre_geometry import Geometry
+
+__all__ = ["Geometry", "ParallelGeo", "geometry"]
+
+
+def ParallelGeo(nVoxel: Any) -> Geometry:
+    return geometry("parallel", nVoxel)

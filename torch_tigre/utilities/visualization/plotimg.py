@@ -1,0 +1,5 @@
+"""TIGRE's path to `plotimg`."""
+
+from ...plotting import plotImg, plotimg
+
+__all__ = ["plotImg", "plotimg"]
