@@ -14,9 +14,10 @@ class Workload:
     views: int
     batch: int = 1
     tilt: float = 0  # the second Euler angle, in degrees
-    turns: int = 1
+    turns: float = 1
     changes: dict = field(default_factory=dict)
     circular: bool = True  # whether FDK models it
+    like: str = ""  # the nearest of the main workloads
 
     @property
     def geo(self):
@@ -38,4 +39,29 @@ MAIN = {
     "tilted256": Workload((256,) * 3, (384, 384), 360, tilt=30, circular=False),
     "fan512": Workload((1, 512, 512), (1, 768), 720, batch=16),
 }
-WORKLOADS = MAIN
+
+_CLIMB = {"offOrigin": np.outer(np.linspace(-128, 128, 2880), (1, 0, 0))}
+_PARALLEL = {"mode": "parallel", "dDetector": 1}
+
+# These show whether the speed is general.
+OTHERS = {
+    "odd": Workload((250, 301, 333), (251, 333), 359, like="cone512"),
+    "helix": Workload(
+        (256,) * 3, (64, 512), 2880, turns=8, changes=_CLIMB, circular=False, like="cone256"
+    ),
+    "parallel256": Workload(
+        (256,) * 3, (256, 384), 360, turns=0.5, changes=_PARALLEL, like="cone512"
+    ),
+    "rolled256": Workload(
+        (256,) * 3,
+        (512, 512),
+        360,
+        changes={"rotDetector": (np.deg2rad(0.3), 0, 0)},
+        like="cone256",
+    ),
+    "fan512x1": Workload((1, 512, 512), (1, 768), 720, like="fan512"),
+    "fan512x5": Workload((1, 512, 512), (1, 768), 720, batch=5, like="fan512"),
+    "one_view": Workload((256,) * 3, (512, 512), 1, circular=False, like="cone256"),
+    "cone1024": Workload((1024,) * 3, (1024, 1024), 360, like="cone512"),
+}
+WORKLOADS = MAIN | OTHERS

@@ -83,6 +83,7 @@ struct Grid {
 template <class R>
 struct Vec {
   R x, y, z;
+  TT_INLINE Vec operator*(R factor) const { return {x * factor, y * factor, z * factor}; }
 };
 
 template <class R>

@@ -25,7 +25,7 @@ def fan(**changes):
 
 
 def tiny(**changes):
-    fields = {"DSO": 21.3, "DSD": 40.7, "nVoxel": (3, 4, 5), "nDetector": (4, 7), "dDetector": 1.9}
+    fields = {"DSO": 61.3, "DSD": 117.1, "nVoxel": (3, 4, 5), "nDetector": (4, 7), "dDetector": 1.9}
     return cone(**fields | changes)
 
 
@@ -47,8 +47,8 @@ TABLE = {
     "helix": (tiny(offOrigin=np.outer(np.linspace(-4, 4.3, 5), (1, 0, 0))), _FIVE),
     "per view": (
         tiny(
-            DSO=21 + _WOBBLE[:, 0],
-            DSD=40 + _WOBBLE[:, 1],
+            DSO=61 + _WOBBLE[:, 0],
+            DSD=117 + _WOBBLE[:, 1],
             COR=_WOBBLE[:, 2],
             offOrigin=_WOBBLE,
             offDetector=_WOBBLE[:, 1:],

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from scans import TABLE, cone, error, fan, turn
+from scans import MODELS, TABLE, cone, error, fan, turn
 
 import torch_tigre as tt
 from torch_tigre.backends.choice import choose
@@ -53,15 +53,17 @@ def test_norm_is_the_largest_singular_value(device):
 
 
 @pytest.mark.parametrize(
-    ("geo", "siddon", "voxel_driven"),
+    ("geo", "families"),
     [
-        (tt.geometry_default(), "upright", "upright"),
-        (cone(COR=2, offDetector=(3, 4), offOrigin=(1, 2, 3)), "upright", "upright"),
-        (cone(rotDetector=(0.01, 0, 0)), "generic", "tilted"),
-        (fan(), "planar", "planar"),
-        (tt.geometry("parallel", (8, 9, 10)), "planar", "planar"),
+        (tt.geometry_default(), ["upright", "oblique", "upright"]),
+        (cone(COR=2, offDetector=(3, 4), offOrigin=(1, 2, 3)), ["upright", "oblique", "upright"]),
+        (cone(rotDetector=(0.01, 0, 0)), ["oblique"] * 3),
+        (cone(mode="parallel"), ["oblique", "oblique", "upright"]),
+        (fan(), ["planar"] * 3),
+        (tt.geometry("parallel", (8, 9, 10)), ["planar"] * 3),
+        (cone(DSO=10), ["generic"] * 3),
     ],
 )
-def test_common_scans_get_the_tuned_kernels(geo, siddon, voxel_driven):
+def test_common_scans_get_the_tuned_kernels(geo, families):
     scan = read_scan(geo, turn(12))
-    assert (choose(scan, "Siddon").family, choose(scan, "FDK").family) == (siddon, voxel_driven)
+    assert [choose(scan, model, 56 << 10).family for model in MODELS] == families

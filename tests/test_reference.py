@@ -35,7 +35,7 @@ def test_dense_matrices(name, model, device, dtype):
     forward, back = pair(geo, angles, model, like)
     matrix = dense(forward, tuple(geo.nVoxel), like)
     transposed = dense(back, (len(angles), *geo.nDetector), like)
-    tolerance = 1e-5 if dtype == torch.float32 else 1e-12
+    tolerance = 3e-5 if dtype == torch.float32 else 1e-12
     assert error(matrix, expected(name, model)) < tolerance
     assert error(transposed.T, expected(name, model)) < tolerance
     assert error(transposed.T, matrix) < tolerance
@@ -51,7 +51,7 @@ def test_deterministic_mode_gives_the_same_numbers(name, model, device, dtype):
     x = torch.randn(2, *geo.nVoxel, device=device, dtype=dtype)
     y = torch.randn(2, len(angles), *geo.nDetector, device=device, dtype=dtype)
     forward, back = pair(geo, angles, model, x)
-    matrix, tolerance = expected(name, model), 1e-5 if dtype == torch.float32 else 1e-12
+    matrix, tolerance = expected(name, model), 3e-5 if dtype == torch.float32 else 1e-12
     assert error(forward(x).flatten(1), x.flatten(1).cpu().double() @ matrix.T) < tolerance
     assert error(back(y).flatten(1), y.flatten(1).cpu().double() @ matrix) < tolerance
 

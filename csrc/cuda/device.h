@@ -20,8 +20,14 @@ struct Split {
   TT_INLINE Split(float a, float b)
       : whole(__fmaf_rd(a, b, MAGIC)), fraction(fmaf(a, b, MAGIC - whole)) {}
 
-  TT_INLINE int cell() const { return __float_as_int(whole) - MAGIC_BITS; }
+  TT_INLINE unsigned bits() const { return __float_as_uint(whole); }
+  TT_INLINE int cell() const { return bits() - MAGIC_BITS; }
+  TT_INLINE float blend(float low, float high) const { return fmaf(fraction, high - low, low); }
 };
+
+TT_INLINE int ceiling(float a, float b) {
+  return __float_as_int(__fmaf_ru(a, b, MAGIC)) - MAGIC_BITS;
+}
 
 // 1 / x to one unit in the last place, in one instruction.
 TT_INLINE float reciprocal(float x) {
@@ -36,6 +42,11 @@ TT_INLINE float unit_fma(float a, float b, float c) {
   asm("fma.rn.ftz.sat.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c));
   return result;
 }
+
+TT_INLINE float hat(float x) { return unit_fma(fabsf(x), -1, 1); }
+
+// a / b for 0 <= a < 2^20, without an integer division.
+TT_INLINE int quotient(int a, int b) { return Split(a + 0.5f, reciprocal(b)).cell(); }
 
 // Keeps the compiler from taking an address apart and redoing its arithmetic at every use.
 template <class T>
@@ -71,6 +82,22 @@ struct alignas(4 * N) Items {
 
   TT_INLINE void add(Items other, float weight) {
     for (int i = 0; i < N; ++i) item[i] += weight * other.item[i];
+  }
+
+  TT_INLINE Items times(float weight) const {
+    Items result;
+    for (int i = 0; i < N; ++i) result.item[i] = weight * item[i];
+    return result;
+  }
+
+  // From global memory, for N of 1 or 4.
+  TT_INLINE Items load() const {
+    if constexpr (N == 4) {
+      const float4 all = __ldg(reinterpret_cast<const float4*>(item));
+      return {all.x, all.y, all.z, all.w};
+    } else {
+      return {__ldg(item)};
+    }
   }
 };
 

@@ -1,14 +1,29 @@
 // A planar scan keeps row v's rays within slice v, so every slice of every batch item is the same
 // 2D problem: an "image". One walk serves a group of WIDTH images, interleaved in packs of PACK.
-// Constant: WIDTH.
+// Constants: WIDTH, and MODEL, which is one of the three below.
 #pragma once
 
+#include "../interpolated.h"
 #include "pencil.h"
+#include "strip.h"
+
+#define SIDDON 0
+#define INTERPOLATED 1
+#define FDK 2
 
 namespace tt {
 
 constexpr int PACK = WIDTH < 4 ? WIDTH : 4, PACKS = WIDTH / PACK;
 using Pack = Items<PACK>;
+
+// The images [first, end) are the ones in hand.
+struct Images {
+  Long first, end;
+
+  TT_INLINE Long number(unsigned group, int index) const {
+    return first + Long(group) * WIDTH + index;
+  }
+};
 
 // Where an image's row of one view begins in projections of shape [item][view][v][u].
 TT_INLINE Long row_of(const Grid& g, Long image, int view) {

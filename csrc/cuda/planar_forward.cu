@@ -1,39 +1,50 @@
-// Siddon's forward projection for planar scans. Constants: WIDTH; COLUMNS and VIEWS a block.
+// The three models from images to projections, for planar scans. Constants: those of planar.h, and
+// COLUMNS and VIEWS a block.
 //
-// PACKS neighbouring lanes own a ray, one pack of images each. Images are [group][y][x][WIDTH] with
-// two cells of zeros all round. Their pitch is odd, so that cells which are neighbours along either
-// axis fall into different cache banks.
+// PACKS neighbouring lanes own a ray, one pack of images each. A group of images is stored twice,
+// as [x][y][WIDTH] and [y][x][WIDTH], with two cells of zeros all round. Each ray reads the copy in
+// which its neighbours' cells are next to its own.
 #include "planar.h"
 
 using namespace tt;
 
-TT_INLINE int pitch_of(const Grid& g) { return (g.nx + 4) | 1; }
-
 // A thread owns one pack of one cell.
 extern "C" __global__ void interleave_images(const float* __restrict__ volumes, Pack* packs, Grid g,
-                                             Long images) {
-  const int pitch = pitch_of(g), size = (g.ny + 4) * pitch * PACKS;
+                                             Long first, Long end) {
+  const int size = (g.ny + 4) * (g.nx + 4) * PACKS;
   Digits block;
   const int at = block.next(ceil_div(size, blockDim.x)) * blockDim.x + threadIdx.x;
   if (at >= size) return;
-  const unsigned x = at / PACKS % pitch - 2, y = at / PACKS / pitch - 2;
+  const unsigned x = at / PACKS % (g.nx + 4) - 2, y = at / PACKS / (g.nx + 4) - 2;
   Pack pack = {};
   for (int k = 0; k < PACK; ++k) {
-    Long image = Long(block.rest) * WIDTH + at % PACKS * PACK + k;
-    if (x < g.nx && y < g.ny && image < images)
-      pack.item[k] = volumes[(image * g.ny + y) * g.nx + x];
+    const Long image = Images{first, end}.number(block.rest, at % PACKS * PACK + k);
+    if (x < g.nx && y < g.ny && image < end) pack.item[k] = volumes[(image * g.ny + y) * g.nx + x];
   }
-  packs[Long(block.rest) * size + at] = pack;
+  packs += 2 * Long(block.rest) * size;
+  packs[((x + 2) * (g.ny + 4) + y + 2) * PACKS + at % PACKS] = packs[size + at] = pack;
 }
 
-extern "C" __global__ void __launch_bounds__(PACKS * COLUMNS * VIEWS)
-    planar_forward(const Pack* __restrict__ packs, float* projections,
-                   const Pencil* __restrict__ pencils, Grid g, Long images) {
-  Digits block;
-  const int u = block.next(ceil_div(g.nu, COLUMNS)) * COLUMNS + threadIdx.y;
-  const int view = block.next(ceil_div(g.views, VIEWS)) * VIEWS + threadIdx.z;
-  const Line line(pencils[min(view, g.views - 1)], g, min(u, g.nu - 1));
+// The copy for a ray that runs mostly along x, or along y: [slab][cell], in centred coordinates.
+struct Copy {
+  const Pack* __restrict__ origin;
+  int pitch;
+
+  TT_INLINE Copy(const Pack* packs, const Grid& g, bool along_x) {
+    const int slabs = along_x ? g.nx : g.ny, cells = along_x ? g.ny : g.nx;
+    pitch = (cells + 4) * PACKS;
+    origin = settled(packs + (along_x ? 0 : (slabs + 4) * pitch) + (slabs / 2 + 2) * pitch +
+                     (cells / 2 + 2) * PACKS);
+  }
+};
+
+#if MODEL == SIDDON
+using View = Pencil;
+
+TT_INLINE Pack project(const Pack* packs, const Pencil& pencil, const Grid& g, int u) {
+  const Line line(pencil, g, u);
   const Track track(line, g);
+  const Copy copy(packs, g, line.along_x);
 
   // All lanes take the same slabs, which keeps their reads together.
   int first = track.first < track.end ? track.first : g.nx + g.ny;
@@ -45,30 +56,78 @@ extern "C" __global__ void __launch_bounds__(PACKS * COLUMNS * VIEWS)
   first = max(first, -(track.slabs / 2));
   end = min(end, track.slabs - track.slabs / 2);
 
-  const int row = pitch_of(g) * PACKS;
-  const int per_slab = line.along_x ? PACKS : row, per_cell = line.along_x ? row : PACKS;
-  const Pack* origin = packs + (Long(block.rest) * (g.ny + 4) + g.ny / 2 + 2) * row +
-                       (g.nx / 2 + 2) * PACKS + threadIdx.x;
-  const Pack* __restrict__ early = origin - (line.rises() ? per_cell : 0);
-  const Pack* __restrict__ late = origin - (line.rises() ? 0 : per_cell);
-  unsigned slab = first * per_slab - unsigned(MAGIC_BITS) * per_cell;
+  const float sign = line.rises() ? 1 : -1, offset = line.rises() ? 0 : 1;
+  unsigned slab = settled(first * copy.pitch - unsigned(MAGIC_BITS) * PACKS);
   float i = first;
   Pack sum = {};
 #pragma unroll 4
   for (int left = end - first; left > 0; --left) {
-    const float face = track.nearest_face(i), split = line.before(i, face - MAGIC);
-    const int at = __float_as_uint(face) * per_cell + slab;
-    if (split > 0) sum.add(early[at], split);
-    if (split < 1) sum.add(late[at], 1 - split);
-    slab += per_slab;
+    const float face = track.nearest_face(i),
+                below = fmaf(line.before(i, face - MAGIC), sign, offset);
+    const Pack* above = copy.origin + int(__float_as_uint(face) * PACKS + slab);
+    if (below > 0) sum.add(above[-PACKS].load(), below);
+    if (below < 1) sum.add(above->load(), 1 - below);
+    slab += copy.pitch;
     i += 1;
   }
+  return sum.times(line.unit(g, 0));
+}
+#elif MODEL == INTERPOLATED
+using View = Pose<float>;
 
-  const float unit = line.unit(g, 0);
-  for (int k = 0; k < PACK; ++k) {
-    Long image = Long(block.rest) * WIDTH + threadIdx.x * PACK + k;
-    if (u < g.nu && view < g.views && image < images) {
-      projections[row_of(g, image, view) + u] = sum.item[k] * unit;
+TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u) {
+  const Ray<float> ray = pose.ray(g, u, 0);
+  Interpolated::Samples<float> samples(ray, g);
+  int first, end;
+  samples.clip(Box<int>(g, 0, 0, 0), first, end);
+  const bool along_x = fabsf(samples.step.x) >= fabsf(samples.step.y);
+  if (!along_x) exchange(samples.at.x, samples.at.y), exchange(samples.step.x, samples.step.y);
+  const Copy copy(packs, g, along_x);
+  const unsigned start = settled(-unsigned(MAGIC_BITS) * (copy.pitch + PACKS));
+  Pack sum = {};
+#pragma unroll 2
+  for (float k = first; k < end; k += 1) {
+    const Split i(samples(k).x), j(samples(k).y);
+    const Pack* corner = copy.origin + int(i.bits() * copy.pitch + j.bits() * PACKS + start);
+    const float both = i.fraction * j.fraction, only_j = j.fraction - both;
+    sum.add(corner[0].load(), (1 - i.fraction) * (1 - j.fraction));
+    sum.add(corner[PACKS].load(), only_j);
+    sum.add(corner[copy.pitch].load(), i.fraction - both);
+    sum.add(corner[copy.pitch + PACKS].load(), both);
+  }
+  return sum.times(Interpolated::unit(ray, g));
+}
+#else
+using View = Pose<float>;
+
+TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u) {
+  const Strip strip(pose, g, u);
+  const Copy copy(packs, g, strip.along_x);
+  Pack sum = {};
+  for (int slab = -(strip.slabs / 2); slab < strip.slabs - strip.slabs / 2; ++slab) {
+    float j = strip.first_cell(slab);
+    const Pack* cell = copy.origin + slab * copy.pitch + int(j) * PACKS;
+#pragma unroll 1
+    for (int k = 0; k < strip.width; ++k, j += 1, cell += PACKS) {
+      const float weight = strip.weight(slab, j);
+      if (weight > 0) sum.add(cell->load(), weight);
     }
+  }
+  return sum;
+}
+#endif
+
+extern "C" __global__ void __launch_bounds__(PACKS * COLUMNS * VIEWS)
+    planar_forward(const Pack* __restrict__ packs, float* projections,
+                   const View* __restrict__ views, Grid g, Long first, Long end) {
+  Digits block;
+  const int u = block.next(ceil_div(g.nu, COLUMNS)) * COLUMNS + threadIdx.y;
+  const int view = block.next(ceil_div(g.views, VIEWS)) * VIEWS + threadIdx.z;
+  packs += 2 * Long(block.rest) * (g.ny + 4) * (g.nx + 4) * PACKS + threadIdx.x;
+  const Pack sum = project(packs, views[min(view, g.views - 1)], g, min(u, g.nu - 1));
+  for (int k = 0; k < PACK; ++k) {
+    const Long image = Images{first, end}.number(block.rest, threadIdx.x * PACK + k);
+    if (u < g.nu && view < g.views && image < end)
+      projections[row_of(g, image, view) + u] = sum.item[k];
   }
 }

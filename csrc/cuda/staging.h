@@ -37,7 +37,7 @@ struct SharedRows {
                       4 * first_column)) {}
 
   TT_INLINE const float* operator()(Split v, int above, unsigned column = 0) const {
-    const unsigned address = __float_as_uint(v.whole) * pitch + start + 4 * column;
+    const unsigned address = v.bits() * pitch + start + 4 * column;
     return static_cast<const float*>(__cvta_shared_to_generic(address + above * pitch));
   }
 };

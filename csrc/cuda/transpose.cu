@@ -3,11 +3,21 @@
 
 using namespace tt;
 
-// The input's rows are preceded by `before` rows of zeros, and filled up to `padded` rows.
-extern "C" __global__ void transpose_padded(const REAL* __restrict__ input, REAL* output, Long rows,
-                                            Long columns, Long before, Long padded) {
-  transpose(output, padded, columns, [&](Long matrix, Long row, Long column) {
-    row -= before;
-    return row >= 0 && row < rows ? input[(matrix * rows + row) * columns + column] : 0;
+// To [ny + 2 margin][nx + 2 margin][pitch], with `before` zeros ahead of slice 0 and zeros all
+// round.
+extern "C" __global__ void to_columns(const REAL* __restrict__ volumes, REAL* columns, Grid g,
+                                      Long margin, Long before, Long pitch) {
+  const Long width = g.nx + 2 * margin;
+  transpose(columns, pitch, width * (g.ny + 2 * margin), [&](Long item, Long z, Long column) {
+    const unsigned x = column % width - margin, y = column / width - margin;
+    const bool inside = x < g.nx && y < g.ny && unsigned(z - before) < g.nz;
+    return inside ? volumes[((item * g.nz + z - before) * g.ny + y) * g.nx + x] : 0;
+  });
+}
+
+extern "C" __global__ void from_columns(const REAL* __restrict__ columns, REAL* volumes, Grid g) {
+  const Long count = Long(g.ny) * g.nx;
+  transpose(volumes, count, g.nz, [&](Long item, Long column, Long z) {
+    return columns[(item * count + column) * g.nz + z];
   });
 }

@@ -1,15 +1,14 @@
 // Siddon's forward projection for a cone beam on an upright panel, whose rays share one xy path
-// a column. Constants: RAYS a lane; COLUMNS and VIEWS a block; SWEEP.
+// a column. Constants: those of rows.h.
 //
 // A warp owns 32 RAYS rows of one column. Its lanes first work out 32 slabs of the path, one each,
 // and queue the cells; then every lane takes its rays through the queue. Over a short run of slabs
 // a ray can cross only the nearest z face, so it blends the same two slices throughout, and the
 // inner loop has no branch and no index arithmetic.
 //
-// The volume is [y][x][pitch], with slice 0 at index 2 and at least two zeros after the last. The
-// warps of a block keep in step to share L1, and SWEEP blocks of neighbouring views start together
-// to share L2.
+// The volume is [y][x][pitch], with slice 0 at index 2 and at least two zeros after the last.
 #include "pencil.h"
+#include "rows.h"
 
 using namespace tt;
 
@@ -22,21 +21,17 @@ struct alignas(16) Cell {
   float middle, share, inverse_share;
 };
 
-extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, WARPS / (COLUMNS * VIEWS))
+extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, 32 / (COLUMNS * VIEWS))
     upright_forward(const float* __restrict__ volumes, float* projections,
                     const Pencil* __restrict__ pencils, Grid g, int pitch) {
   __shared__ Cell queues[VIEWS][COLUMNS][64];
   Cell* queue = queues[threadIdx.z][threadIdx.y];
   const int lane = threadIdx.x;
-  Digits block;
-  int view = block.next(SWEEP) * VIEWS + threadIdx.z;
-  const int u = block.next(ceil_div(g.nu, COLUMNS)) * COLUMNS + threadIdx.y;
-  view += block.next(ceil_div(g.views, SWEEP * VIEWS)) * SWEEP * VIEWS;
-  const int first_row = block.next(ceil_div(g.nv, 32 * RAYS)) * 32 * RAYS;
-  const bool exists = u < g.nu && view < g.views;
+  const OwnRows own(g);
+  const int first_row = own.first_row;
 
-  const Pencil pencil = pencils[min(view, g.views - 1)];
-  const Line line(pencil, g, u);
+  const Pencil pencil = pencils[min(own.view, g.views - 1)];
+  const Line line(pencil, g, own.u);
   const Track track(line, g);
   const float source = line.along_x ? pencil.source_x : pencil.source_y;
   const float per_row = pencil.dz_per_v / (line.along_x ? line.major : -line.major);
@@ -47,11 +42,11 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, WARPS / (COLU
   // Heights are scaled to 0 and 1 at the faces one slice beyond the volume, as in Track.
   const float faces = g.nz + 2, lowest = -(g.nz / 2) - 1;
   const float source_height = (pencil.source_z - lowest) / faces;
-  const float* below_lowest = volumes + Long(block.rest) * g.ny * g.nx * pitch;
+  const float* below_lowest = volumes + own.item * g.ny * g.nx * pitch;
   const float* by_face = settled(below_lowest - int(lowest) - MAGIC_BITS);
   float sum[RAYS], rise[RAYS], period[RAYS], sign[RAYS];
   for (int r = 0; r < RAYS; ++r) {
-    float slope = (first_row + 32 * r + lane - pencil.level_row) * per_row;
+    float slope = (own.row(r) - pencil.level_row) * per_row;
     sum[r] = 0;
     rise[r] = slope / faces;
     period[r] = 1 / fabsf(slope);
@@ -61,7 +56,7 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, WARPS / (COLU
   for (int group = 0; group < max(g.nx, g.ny); group += 32) {
     __syncthreads();
     const int first = group - track.slabs / 2;
-    if (!exists || first >= track.end || first + 32 <= track.first) continue;
+    if (!own.exists || first >= track.end || first + 32 <= track.first) continue;
 
     const float i = first + lane, face = track.nearest_face(i) - MAGIC;
     const float split = line.before(i, face);
@@ -98,8 +93,7 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, WARPS / (COLU
         below[r] = settled(reinterpret_cast<const Four*>(by_face + __float_as_int(z)));
         crossing[r] = fmaf((z - MAGIC) - pencil.source_z, period[r], -sign[r] * distance);
       }
-      constexpr int unroll = UNROLL;
-#pragma unroll unroll
+#pragma unroll 2
       for (; next < end; ++next) {
         const Cell cell = queue[next];
         for (int r = 0; r < RAYS; ++r) {
@@ -116,10 +110,7 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, WARPS / (COLU
   }
 
   for (int r = 0; r < RAYS; ++r) {
-    int v = first_row + 32 * r + lane;
-    if (exists && v < g.nv) {
-      projections[((Long(block.rest) * g.views + view) * g.nv + v) * g.nu + u] =
-          sum[r] * line.unit(g, (v - pencil.level_row) * pencil.dz_per_v);
-    }
+    const float dz = (own.row(r) - pencil.level_row) * pencil.dz_per_v;
+    own.store(projections, g, r, sum[r] * line.unit(g, dz));
   }
 }

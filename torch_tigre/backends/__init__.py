@@ -9,7 +9,7 @@ from . import cpu, cuda
 def run(
     scan: Scan, model: str, to_volume: bool, source: torch.Tensor, target: torch.Tensor
 ) -> None:
-    """Fill `target`. Both are contiguous and not empty, and any axes before the last three are a batch.
+    """Fill `target`. Both are contiguous and not empty. Axes before the last three are a batch.
 
     `model` is "Siddon", "interpolated" or "FDK", and `to_volume` says which way the data goes.
     """

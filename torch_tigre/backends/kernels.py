@@ -7,7 +7,11 @@ from typing import Any
 _PACKAGE = Path(__file__).parents[1]
 _CSRC = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
 _REALS = ("float", "double")
-_WIDTHS = (1, 4, 16)
+_PLANAR: dict[str, tuple[Any, ...]] = {
+    "WIDTH": (1, 4, 8, 16),
+    "MODEL": ("SIDDON", "INTERPOLATED", "FDK"),
+}
+_OBLIQUE = {"SIDDON": (0, 1), "PARALLEL": (0, 1)}
 
 OPTIONS = ("--std=c++17",)
 
@@ -16,23 +20,36 @@ VARIANTS: dict[str, dict[str, tuple[Any, ...]]] = {
     "rays": {"MODEL": ("Siddon", "Interpolated"), "REAL": _REALS, "INDEX": ("int", "Long")},
     "voxels": {"REAL": _REALS},
     "transpose": {"REAL": _REALS},
-    "upright_forward": {"RAYS": (1, 2, 4)},
+    "upright_forward": {"RAYS": (1, 2, 3, 4)},
     "upright_adjoint": {"SLICES": (1, 2, 4, 8)},
-    "planar_forward": {"WIDTH": _WIDTHS},
-    "planar_back": {"WIDTH": _WIDTHS, "SIDDON": (0, 1)},
+    "voxel_forward": {"RAYS": (1, 2, 3, 4)},
     "voxel_back": {"SLICES": (4, 16, 32), "UPRIGHT": (0, 1), "VECTOR": (1, 4)},
+    "oblique_forward": _OBLIQUE,
+    "oblique_back": _OBLIQUE,
+    "planar_forward": _PLANAR,
+    "planar_back": _PLANAR,
 }
 
 # Block shapes, which a kernel and its launch must agree on. Tuned on an H100.
 TILES: dict[str, dict[str, int]] = {
-    "upright_forward": {"COLUMNS": 8, "VIEWS": 4, "SWEEP": 4, "WARPS": 32, "UNROLL": 2},
+    "upright_forward": {"COLUMNS": 4, "VIEWS": 2, "SWEEP": 8},
     "upright_adjoint": {"TILE_X": 4, "TILE_Y": 4, "PATCH": 4, "WARPS": 32},
-    "planar_forward": {"COLUMNS": 16, "VIEWS": 4},
-    "voxel_back": {"PAIRS": 0, "BLOCKS": 4},
+    "voxel_forward": {"COLUMNS": 4, "VIEWS": 2, "SWEEP": 8},
+    "oblique_forward": {
+        "THREADS": 256,
+        "SWEEP": 8,
+        "ROWS": 32,
+        "VIEWS": 2,
+        "WARPS": 32,
+        "UNROLL": 4,
+    },
+    "oblique_back": {"SLICES": 8, "GROUP": 2, "PITCH": 4, "BLOCKS": 4, "UNROLL": 1},
+    "planar_forward": {"COLUMNS": 32, "VIEWS": 2},
+    "planar_back": {"BLOCKS": 4},
 }
 
 
-def source(file: str, constants: dict[str, int | str]) -> str:
+def source(file: str, constants: dict[str, Any]) -> str:
     """One translation unit. Headers are pasted in, since CuPy's disk cache ignores includes."""
     seen = set()
 

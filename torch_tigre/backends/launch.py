@@ -10,6 +10,8 @@ from torch.utils.dlpack import to_dlpack
 
 from . import kernels
 
+_STATIC_SHARED = 8 << 10  # the most that a kernel with tiles declares beside them
+
 _compiled: dict[tuple[Any, ...], Any] = {}
 _lock = threading.Lock()
 
@@ -39,29 +41,37 @@ class _StreamHandle(NamedTuple):
         return 0, self.pointer
 
 
-def _kernel(file: str, name: str, constants: dict[str, int | str], device: int) -> Any:
+class Limits(NamedTuple):
+    processors: int
+    shared: int  # bytes of shared memory that a block may take for its tiles
+
+
+@functools.cache
+def _limits(device: int) -> Limits:
+    attributes = import_cupy().cuda.Device(device).attributes
+    # With over half of a large multiprocessor's memory, a block would have nobody to hide its waits.
+    shared = min(attributes["MaxSharedMemoryPerBlockOptin"], 112 << 10) - _STATIC_SHARED
+    return Limits(attributes["MultiProcessorCount"], shared)
+
+
+def _kernel(file: str, name: str, constants: dict[str, Any], device: int, tiled: bool) -> Any:
     key = device, file, name, *constants.values()
     if key not in _compiled:
         with _lock:
-            if key not in _compiled:
-                module_key = device, file, *constants.values()
-                if module_key not in _compiled:
-                    code = kernels.source(file, constants)
-                    _compiled[module_key] = import_cupy().RawModule(
-                        code=code, options=kernels.OPTIONS
-                    )
-                _compiled[key] = _compiled[module_key].get_function(name)
+            module_key = device, file, *constants.values()
+            if module_key not in _compiled:
+                code = kernels.source(file, constants)
+                _compiled[module_key] = import_cupy().RawModule(code=code, options=kernels.OPTIONS)
+            kernel = _compiled[module_key].get_function(name)
+            if tiled:
+                kernel.max_dynamic_shared_size_bytes = _limits(device).shared
+            _compiled[key] = kernel
     return _compiled[key]
 
 
 @functools.lru_cache(maxsize=256)
 def _stream(pointer: int) -> Any:
     return import_cupy().cuda.Stream.from_external(_StreamHandle(pointer))
-
-
-@functools.cache
-def _processors(device: int) -> int:
-    return torch.cuda.get_device_properties(device).multi_processor_count
 
 
 class Launcher:
@@ -72,10 +82,7 @@ class Launcher:
         self._device = device
         self._stream = _stream(torch._C._cuda_getCurrentRawStream(device))
         self._handed: dict[int, tuple[torch.Tensor, Any]] = {}
-
-    @property
-    def processors(self) -> int:
-        return _processors(self._device)
+        self.limits = _limits(device)
 
     def _array(self, tensor: torch.Tensor) -> Any:
         # Given a capsule rather than the tensor, CuPy makes no stream wait for another.
@@ -89,11 +96,11 @@ class Launcher:
         name: str,
         blocks: int,
         threads: tuple[int, ...],
-        *arguments: Any,
+        arguments: tuple[Any, ...],
+        constants: dict[str, Any],
         shared: int = 0,
-        **constants: Any,
     ) -> None:
         """Tensors must be contiguous. A Python int is passed as `Long`, a NumPy value as it is."""
         values = [self._array(a) if isinstance(a, torch.Tensor) else a for a in arguments]
-        kernel = _kernel(file, name, constants, self._device)
+        kernel = _kernel(file, name, constants, self._device, shared > 0)
         kernel((blocks,), threads, values, stream=self._stream, shared_mem=shared)

@@ -1,0 +1,162 @@
+// The exact transpose of oblique_forward.cu as a gather: no atomics, the same bits on every run.
+// Constants: SIDDON and PARALLEL; SLICES a thread, taken in groups of GROUP.
+//
+// A block owns 16 x 16 x SLICES voxels, and a thread one column of them. For each view the block
+// prepares the rays of its shadow in shared memory, and each group of voxels then tries the few
+// that can meet it. A group shares a ray's load, and its passage in x and y.
+#include "../interpolated.h"
+#include "oblique.h"
+#include "window.h"
+
+using namespace tt;
+
+constexpr int ROUND = 32;  // views that are prepared at a time
+constexpr int GROUPS = SLICES / GROUP;
+
+struct alignas(16) Record {
+  Vec<float> vector;
+  float number;
+};
+
+#if SIDDON
+// A ray is one record: its value, and what differs from ray to ray. In a cone beam that is half its
+// periods, and in a parallel beam twice its origin.
+constexpr float REACH = 0.5f;
+
+struct Model {
+  Vec<float> centre, half_period;  // twice the first voxel's centre; from the source in a cone beam
+
+  TT_INLINE Model(const Pose<float>& pose, Vec<float> point, const Grid& g) {
+    const Vec<float> source = PARALLEL ? Vec<float>{} : Crossings::source(pose, g);
+    centre = {2 * (point.x - source.x), 2 * (point.y - source.y), 2 * (point.z - source.z)};
+    if (PARALLEL) half_period = Crossings(pose, g, 0, 0).period * 0.5f;
+  }
+
+  static TT_INLINE void prepare(const Pose<float>& pose, const Grid& g, int u, int v, float value,
+                                Record* record, int) {
+    const Crossings ray(pose, g, u, v);
+    *record = {PARALLEL ? ray.origin * 2.f : ray.period * 0.5f, value * ray.unit};
+  }
+
+  TT_INLINE void add(const Record* record, int, int slice, float* sum) const {
+    const Record ray = *record;
+    const Vec<float> h = PARALLEL ? half_period : ray.vector,
+                     o = PARALLEL ? ray.vector : Vec<float>{};
+    const float x = PARALLEL ? centre.x - o.x : centre.x, y = PARALLEL ? centre.y - o.y : centre.y;
+    const float near = fmaxf(fmaf(x, h.x, -fabsf(h.x)), fmaf(y, h.y, -fabsf(h.y)));
+    const float far = fminf(fmaf(x, h.x, fabsf(h.x)), fmaf(y, h.y, fabsf(h.y)));
+    for (int s = slice; s < slice + GROUP; ++s) {
+      const float z = PARALLEL ? centre.z + 2 * s - o.z : centre.z + 2 * s;
+      const float enter = fmaxf(near, fmaf(z, h.z, -fabsf(h.z)));
+      sum[s] = fmaf(unit_fma(enter, -1, fminf(far, fmaf(z, h.z, fabsf(h.z)))), ray.number, sum[s]);
+    }
+  }
+};
+#else
+// A ray is two records: its samples, its value, and how many samples can lie near one group.
+constexpr float REACH = 1;
+
+struct Model {
+  Vec<float> cell;  // of the first voxel, where voxel centres are whole numbers
+  float per_step;   // 1 / step^2
+
+  TT_INLINE Model(const Pose<float>&, Vec<float> point, const Grid& g)
+      : cell{point.x - 0.5f, point.y - 0.5f, point.z - 0.5f},
+        per_step(reciprocal(float(g.step) * float(g.step))) {}
+
+  static TT_INLINE void prepare(const Pose<float>& pose, const Grid& g, int u, int v, float value,
+                                Record* record, int size) {
+    const Ray<float> ray = pose.ray(g, u, v);
+    const Interpolated::Samples<float> samples(ray, g);
+    const Vec<float> step = samples.step;
+    const float half = fabsf(step.x) + fabsf(step.y) + fabsf(step.z) * (0.5f + 0.5f * GROUP);
+    record[0] = {samples.at, value * Interpolated::unit(ray, g)};
+    record[size] = {step, half / float(g.step * g.step)};
+  }
+
+  TT_INLINE void add(const Record* record, int size, int slice, float* sum) const {
+    const Record a = record[0], b = record[size];
+    const Vec<float> step = b.vector;
+    const Vec<float> p = {a.vector.x - cell.x, a.vector.y - cell.y, a.vector.z - (cell.z + slice)};
+    const float middle =
+        -per_step * fmaf(p.x, step.x, fmaf(p.y, step.y, (p.z - 0.5f * (GROUP - 1)) * step.z));
+#pragma unroll 1
+    for (float k = ceilf(middle - b.number); k < middle + b.number; k += 1) {
+      const float weight = a.number * hat(fmaf(k, step.x, p.x)) * hat(fmaf(k, step.y, p.y));
+      const float z = fmaf(k, step.z, p.z);
+      for (int i = 0; i < GROUP; ++i)
+        sum[slice + i] = fmaf(weight, hat(i ? z - i : z), sum[slice + i]);
+    }
+  }
+};
+#endif
+
+struct Local {
+  Window u, v;
+  Affine<float> scale;
+};
+
+// Shared memory holds `size` rays, which the caller has made large enough.
+extern "C" __global__ void __launch_bounds__(256, BLOCKS)
+    oblique_back(const float* __restrict__ projections, float* volumes,
+                 const Pose<float>* __restrict__ poses, Grid g, int size) {
+  extern __shared__ Record tile[];
+  __shared__ Local locals[ROUND];
+  const OwnColumn own;
+  Digits block;
+  const int x = block.next(ceil_div(g.nx, 16)) * 16, y = block.next(ceil_div(g.ny, 16)) * 16;
+  const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES;
+
+  float sum[SLICES] = {};
+  for (int view = 0; view < g.views; ++view) {
+    __syncthreads();
+    if (view % ROUND == 0) {
+      if (threadIdx.x < min(ROUND, g.views - view)) {
+        const Pose<float>& pose = poses[view + threadIdx.x];
+        const Vec<float> first = voxel_centre<float>(g, x, y, z);
+        const Vec<float> reach = {REACH, REACH, REACH + 0.5f * (GROUP - 1)};
+        const Affine<float> scale = pose.scale.from(first);
+        locals[threadIdx.x] = {Window::of<SLICES>(pose.column.from(first), scale, g.nu, reach, g),
+                               Window::of<SLICES>(pose.row.from(first), scale, g.nv, reach, g),
+                               scale};
+      }
+      __syncthreads();
+    }
+    const Local& local = locals[view % ROUND];
+    const int width = local.u.size, count = width * local.v.size;
+    if (!count) continue;
+    const int pitch =
+        (width + 7 - PITCH) / 8 * 8 + PITCH;  // keeps neighbouring rows in other banks
+    const Pose<float> pose = poses[view];
+    const float* image = settled(projections + (Long(block.rest) * g.views + view) * g.nv * g.nu);
+    constexpr int unroll = UNROLL;
+#pragma unroll unroll
+    for (int i = threadIdx.x; i < count; i += 256) {
+      const int row = quotient(i, width), column = i - row * width;
+      const int u = local.u.first + column, v = local.v.first + row;
+      const float value =
+          unsigned(u) < g.nu && unsigned(v) < g.nv ? __ldg(image + (v * g.nu + u)) : 0;
+      Model::prepare(pose, g, u, v, value, tile + row * pitch + column, size);
+    }
+    __syncthreads();
+
+    const Model model(pose, voxel_centre<float>(g, x + own.x, y + own.y, z), g);
+    const float column = own(local.u.start), row = own(local.v.start), scale = own(local.scale);
+    const Record* starts[GROUPS];
+    for (int i = 0; i < GROUPS; ++i) {
+      const float s = GROUP * i + 0.5f * (GROUP - 1),
+                  inverse = reciprocal(fmaf(s, local.scale.z, scale));
+      starts[i] = tile + ceiling(fmaf(s, local.v.start.z, row), inverse) * pitch +
+                  ceiling(fmaf(s, local.u.start.z, column), inverse);
+    }
+    const int columns = local.u.taps, end = local.v.taps * pitch;
+#pragma unroll 1
+    for (int line = 0; line < end; line += pitch) {
+#pragma unroll 1
+      for (int at = line; at < line + columns; ++at) {
+        for (int i = 0; i < GROUPS; ++i) model.add(starts[i] + at, size, GROUP * i, sum);
+      }
+    }
+  }
+  store_column<SLICES>(sum, volumes, block.rest, x + own.x, y + own.y, z, g);
+}

@@ -1,0 +1,125 @@
+// The forward projection of both ray models in float32, for any pose with the source outside the
+// volume. Constants: SIDDON (0 for the interpolated model) and PARALLEL.
+//
+// A thread owns a ray, and lanes run along v. The volume is [y][x][z] with two zeros all round, so
+// the inner loops have no bounds to check. The lanes of a warp take each step together, which keeps
+// their reads in a few cache lines.
+#include "../interpolated.h"
+#include "oblique.h"
+
+using namespace tt;
+
+// Calls body() for the steps [first, end). Lanes that begin early catch up with the latest first.
+template <class Body>
+TT_INLINE void in_step(int first, int end, Body body) {
+  int latest = first < end ? first : -(1 << 30);
+  for (int distance = 1; distance < 32; distance *= 2) {
+    latest = max(latest, __shfl_xor_sync(WARP, latest, distance));
+  }
+#pragma unroll 1
+  for (; first < min(latest, end); ++first) body();
+  __syncwarp();
+  constexpr int unroll = UNROLL;
+#pragma unroll unroll
+  for (; first < end; ++first) body();
+}
+
+// One axis, mirrored so that the ray only rises along it. Faces count from the ray's origin.
+struct Axis {
+  float origin, period, low, high, face, next;
+  int stride, base;
+
+  TT_INLINE Axis(float at, float signed_period, Range<int> cells) {
+    const bool falls = signed_period < 0;
+    origin = falls ? -at : at, period = fabsf(signed_period);
+    low = falls ? -cells.high : cells.low, high = falls ? -cells.low : cells.high;
+    stride = falls ? -cells.stride : cells.stride, base = falls ? -cells.stride : 0;
+  }
+
+  TT_INLINE float crossing(float plane) const { return __fmul_rn(plane - origin, period); }
+
+  // Finds the voxel that the ray is in just after t, and returns its offset.
+  TT_INLINE int enter(float t) {
+    float above = rintf(fmaf(t, reciprocal(period), origin));
+    above = clamp(above + (crossing(above) <= t), low - 1, high + 1);
+    face = above - origin, next = crossing(above);
+    return base + (int(above) - 1) * stride;
+  }
+
+  TT_INLINE void advance(int& offset) {
+    offset += stride;
+    face += 1;
+    next = __fmul_rn(face, period);
+  }
+};
+
+TT_INLINE float siddon(const float* volume, const Box<int>& box, const Crossings& ray) {
+  Axis a(ray.origin.x, ray.period.x, box.x), b(ray.origin.y, ray.period.y, box.y);
+  Axis c(ray.origin.z, ray.period.z, box.z);
+  if (b.period < a.period) exchange(a, b);
+  if (c.period < a.period) exchange(a, c);
+  const float begin = fmaxf(a.crossing(a.low), fmaxf(b.crossing(b.low), c.crossing(c.low)));
+  const float stop = fminf(a.crossing(a.high), fminf(b.crossing(b.high), c.crossing(c.high)));
+  const int first = begin < stop ? __float2int_rd(__fadd_rd(begin, a.origin)) : 0;
+  const int end = begin < stop ? __float2int_ru(__fadd_ru(stop, a.origin)) : 0;
+
+  float wall = first - a.origin, sum = 0;
+  int offset = a.base + first * a.stride + b.enter(wall) + c.enter(wall);
+  volume = settled(volume);
+  in_step(first, end, [&] {
+    const float to_b = unit_fma(wall, -1, b.next), to_c = unit_fma(wall, -1, c.next);
+    const float early = fminf(to_b, to_c), late = fmaxf(to_b, to_c);
+    const int second = offset + (to_b < to_c ? b.stride : c.stride);
+    sum = fmaf(early, __ldg(volume + offset), sum);
+    if (early < 1) sum = fmaf(late - early, __ldg(volume + second), sum);
+    if (to_b < 1) b.advance(offset);
+    if (to_c < 1) c.advance(offset);
+    if (late < 1) sum = fmaf(1 - late, __ldg(volume + offset), sum);
+    offset += a.stride;
+    wall += 1;
+  });
+  return sum * ray.unit;
+}
+
+TT_INLINE float interpolated(const float* volume, const Box<int>& box, const Ray<float>& ray,
+                             const Grid& g) {
+  const Interpolated::Samples<float> samples(ray, g);
+  int first, end;
+  samples.clip(box, first, end);
+  const int per_x = box.x.stride, per_y = box.y.stride;
+  const unsigned start = settled(-unsigned(MAGIC_BITS) * (per_x + per_y + 1));
+  const float* const corners[4] = {settled(volume), settled(volume + per_x),
+                                   settled(volume + per_y), settled(volume + per_x + per_y)};
+  float k = first, sum = 0;
+  in_step(first, end, [&] {
+    const Vec<float> p = samples(k);
+    const Split x(p.x), y(p.y), z(p.z);
+    const int at = x.bits() * per_x + y.bits() * per_y + z.bits() + start;
+    float columns[4];
+    for (int i = 0; i < 4; ++i)
+      columns[i] = z.blend(__ldg(corners[i] + at), __ldg(corners[i] + at + 1));
+    sum += y.blend(x.blend(columns[0], columns[1]), x.blend(columns[2], columns[3]));
+    k += 1;
+  });
+  return sum * Interpolated::unit(ray, g);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 32 * WARPS / THREADS)
+    oblique_forward(const float* __restrict__ volumes, float* projections,
+                    const Pose<float>* __restrict__ poses, Grid g) {
+  Digits block;
+  int view = block.next(SWEEP) * blockDim.z + threadIdx.z;
+  const int u = block.next(ceil_div(g.nu, blockDim.y)) * blockDim.y + threadIdx.y;
+  view += block.next(ceil_div(g.views, SWEEP * blockDim.z)) * SWEEP * blockDim.z;
+  const int v = block.next(ceil_div(g.nv, blockDim.x)) * blockDim.x + threadIdx.x;
+  if (view >= g.views) return;  // a whole warp at a time
+  const Box<int> box(g, g.nz + 4, (g.nz + 4) * (g.nx + 4), 1);
+  const float* volume = volumes + Long(block.rest) * box.y.stride * (g.ny + 4) +
+                        2 * (box.x.stride + box.y.stride + 1) - box.first_offset();
+  const Pose<float>& pose = poses[view];
+  const int own_u = min(u, g.nu - 1), own_v = min(v, g.nv - 1);
+  const float sum = SIDDON ? siddon(volume, box, Crossings(pose, g, own_u, own_v))
+                           : interpolated(volume, box, pose.ray(g, own_u, own_v), g);
+  if (u < g.nu && v < g.nv)
+    projections[((Long(block.rest) * g.views + view) * g.nv + v) * g.nu + u] = sum;
+}

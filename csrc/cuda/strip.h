@@ -1,0 +1,53 @@
+// For the voxel-driven model on an upright panel: the cells of the xy plane whose centres land
+// within a pixel of one detector column. They lie between the lines of its two neighbours.
+#pragma once
+
+#include "window.h"
+
+namespace tt {
+
+struct Strip {
+  bool along_x;
+  int slabs, cells;  // along the major and the minor axis
+  int width;         // the most cells in one slab
+  // Functions of (slab, cell) in centred coordinates, with the column counted from this one.
+  struct Linear {
+    float per_slab, per_cell, constant;
+    TT_INLINE float operator()(float i, float j) const {
+      return fmaf(per_slab, i, fmaf(per_cell, j, constant));
+    }
+  } column, row, scale, depth;
+  float at[2], slope[2];  // of the two lines
+
+  TT_INLINE Strip(const Pose<float>& pose, const Grid& g, int u) {
+    const Affine<float> own = shifted(pose.column, pose.scale, u);
+    along_x = fabsf(own.y) >= fabsf(own.x);
+    slabs = along_x ? g.nx : g.ny, cells = along_x ? g.ny : g.nx;
+    auto linear = [&](Affine<float> a) {
+      return Linear{along_x ? a.x : a.y, along_x ? a.y : a.x, a({0.5f, 0.5f, 0.5f})};
+    };
+    column = linear(own), row = linear(pose.row), scale = linear(pose.scale),
+    depth = linear(pose.depth);
+    for (int k = 0; k < 2; ++k) {
+      const float side = 2 * k - 1, inverse = -1 / fmaf(side, scale.per_cell, column.per_cell);
+      at[k] = fmaf(side, scale.constant, column.constant) * inverse;
+      slope[k] = fmaf(side, scale.per_slab, column.per_slab) * inverse;
+    }
+    width =
+        int(fminf(fabsf(at[1] - at[0]) + fabsf(slope[1] - slope[0]) * (slabs / 2 + 1), cells - 1)) +
+        1;
+  }
+
+  // The first of `width` cells that hold all of slab i's share, and lie within the volume.
+  TT_INLINE float first_cell(float i) const {
+    const float low = fminf(fmaf(i, slope[0], at[0]), fmaf(i, slope[1], at[1]));
+    return clamp(ceilf(low), float(-(cells / 2)), float(cells - cells / 2 - width));
+  }
+
+  TT_INLINE float weight(float i, float j) const {
+    const float distance = depth(i, j), share = hat(column(i, j) * reciprocal(scale(i, j)));
+    return share > 0 ? share * reciprocal(distance * distance) : 0;
+  }
+};
+
+}  // namespace tt

@@ -1,0 +1,98 @@
+// The pixels that a block of 16 x 16 x DEPTH voxels sees in one view, along one axis of the panel.
+// Points count from the block's first voxel, and the whole block must lie in front of the source.
+// `window_size` in torch_tigre/backends/choice.py bounds the sizes found here.
+#pragma once
+
+#include "device.h"
+
+namespace tt {
+
+// A thread's column of voxels in such a block. A warp has 8 x 4 of them. Eight neighbouring lanes,
+// which are served together in wide loads, have 4 x 2, so that their shadow is short.
+struct OwnColumn {
+  int x, y;
+
+  TT_INLINE OwnColumn() {
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    x = warp % 2 * 8 + lane / 8 % 2 * 4 + lane % 4;
+    y = warp / 2 * 4 + lane / 16 * 2 + lane / 4 % 2;
+  }
+
+  TT_INLINE float operator()(Affine<float> a) const {
+    return fmaf(a.x, x, fmaf(a.y, y, a.constant));
+  }
+};
+
+// Writes those of a column's DEPTH voxels from (x, y, z) that exist.
+template <int DEPTH>
+TT_INLINE void store_column(const float* values, float* volumes, Long item, int x, int y, int z,
+                            const Grid& g) {
+  if (x >= g.nx || y >= g.ny) return;
+  float* voxel = volumes + ((item * g.nz + z) * g.ny + y) * g.nx + x;
+  for (int s = 0; s < DEPTH; ++s, voxel += Long(g.ny) * g.nx) {
+    if (z + s < g.nz) *voxel = values[s];
+  }
+}
+
+// The numerator of pixel / scale - shift.
+TT_INLINE Affine<float> shifted(Affine<float> pixel, Affine<float> scale, float shift) {
+  return {fmaf(-shift, scale.x, pixel.x), fmaf(-shift, scale.y, pixel.y),
+          fmaf(-shift, scale.z, pixel.z), fmaf(-shift, scale.constant, pixel.constant)};
+}
+
+// Where the voxels' centres land, with room for rounding, and the least scale among them.
+template <int DEPTH>
+struct Extent {
+  float low = 1e8f, high = -1e8f, nearest = 1e30f;
+
+  TT_INLINE Extent(Affine<float> pixel, Affine<float> scale, int count) {
+    for (int i = 0; i < 8; ++i) {
+      const Vec<float> corner = {i & 1 ? 15.f : 0, i & 2 ? 15.f : 0, i & 4 ? DEPTH - 1.f : 0};
+      const float at = clamp(pixel(corner) * reciprocal(scale(corner)), -1e8f, 1e8f);
+      low = fminf(low, at), high = fmaxf(high, at), nearest = fminf(nearest, scale(corner));
+    }
+    low -= rounding(count), high += rounding(count);
+  }
+
+  static TT_INLINE float rounding(int count) { return 0.005f + 1e-6f * count; }
+};
+
+// For a gather over rays. Those that pass within `reach` of a voxel's centre are among the `taps`
+// pixels from ceil(start / scale), counted from `first`. The block needs `size` pixels, or none.
+struct Window {
+  Affine<float> start;
+  int first, size, taps;
+
+  template <int DEPTH>
+  static TT_INLINE Window of(Affine<float> pixel, Affine<float> scale, int count, Vec<float> reach,
+                             const Grid& g) {
+    const Extent<DEPTH> extent(pixel, scale, count);
+    const float slack = 0.005f + 2e-7f * (g.nx + g.ny + g.nz);  // covers the rays' own rounding
+    auto half_width = [&](float at) {
+      const Affine<float> a = shifted(pixel, scale, clamp(at, 0.f, count - 1.f));
+      return (fabsf(a.x) * (reach.x + slack) + fabsf(a.y) * (reach.y + slack) +
+              fabsf(a.z) * (reach.z + slack)) *
+                 reciprocal(extent.nearest) +
+             extent.rounding(count);
+    };
+    const float most = fmaxf(half_width(0), half_width(count));
+    const float half = fmaxf(half_width(extent.low - most), half_width(extent.high + most));
+    const int first = ceil_int(extent.low - half), taps = int(2 * half) + 1;
+    const bool seen = extent.high + half >= 0 && first < count;
+    return {shifted(shifted(pixel, scale, first), scale, half), first,
+            seen ? ceil_int(extent.high - half) + taps - first : 0, taps};
+  }
+
+  // For bilinear samples: the two pixels from floor(start / scale). `first` is a multiple of
+  // `align`.
+  template <int DEPTH>
+  static TT_INLINE Window bilinear(Affine<float> pixel, Affine<float> scale, int count,
+                                   int align = 1) {
+    const Extent<DEPTH> extent(pixel, scale, count);
+    const int first = floor_int(extent.low) & -align, last = floor_int(extent.high) + 1;
+    return {shifted(pixel, scale, first), first, last < 0 || first >= count ? 0 : last + 1 - first,
+            2};
+  }
+};
+
+}  // namespace tt

@@ -1,0 +1,55 @@
+"""The generic kernels: any scan, float32 or float64."""
+
+import math
+
+import torch
+
+from .call import Call, tiles
+
+
+def gather_rays(call: Call) -> None:
+    _launch_rays(call, "gather_rays", call.columns(), call.target)
+
+
+def scatter_rays(call: Call) -> None:
+    if torch.are_deterministic_algorithms_enabled():
+        _launch_rays(call, "scatter_rays_in_order", call.source, call.target)
+    elif call.nz == 1:
+        _launch_rays(call, "scatter_rays", call.source, call.target.zero_())
+    else:
+        columns = torch.zeros_like(call.target)
+        _launch_rays(call, "scatter_rays", call.source, columns)
+        blocks = call.batch * tiles((call.ny * call.nx, 32), (call.nz, 32))
+        arguments = columns, call.target, call.grid
+        call.launch("transpose", "from_columns", blocks, (32, 8), arguments, {"REAL": call.real})
+
+
+def gather_voxels(call: Call) -> None:
+    _launch_voxels(call, "gather_voxels", call.target.numel())
+
+
+def scatter_voxels(call: Call) -> None:
+    if torch.are_deterministic_algorithms_enabled():
+        _launch_voxels(call, "scatter_voxels_in_order", call.target.numel())
+    else:
+        call.target.zero_()
+        _launch_voxels(call, "scatter_voxels", call.source.numel())
+
+
+def _launch_rays(call: Call, name: str, source: torch.Tensor, target: torch.Tensor) -> None:
+    if name.endswith("in_order"):
+        threads: tuple[int, ...] = (128,)
+        blocks = tiles((call.nx, 16), (call.ny, 8), (call.nz, 8))
+    else:
+        rows = min(8, 1 << (call.nv - 1).bit_length())
+        threads = rows, 128 // rows, min(4, call.views)
+        blocks = tiles(*zip((call.nv, call.nu, call.views), threads, strict=True))
+    index = "Long" if math.prod(n + 4 for n in call.scan.volume_shape) >= 2**31 else "int"
+    constants = {"MODEL": call.model.capitalize(), "REAL": call.real, "INDEX": index}
+    arguments = source, target, call.poses(), call.grid
+    call.launch("rays", name, call.batch * blocks, threads, arguments, constants)
+
+
+def _launch_voxels(call: Call, name: str, threads: int) -> None:
+    arguments = call.source, call.target, call.poses(), call.grid, threads
+    call.launch("voxels", name, tiles((threads, 128)), (128,), arguments, {"REAL": call.real})

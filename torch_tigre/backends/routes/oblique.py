@@ -1,0 +1,60 @@
+"""Kernels for any pose that keeps the source clear of the volume."""
+
+import numpy as np
+
+from ...scan.core import Scan
+from ..kernels import TILES, VARIANTS
+from ..windows import ray_tile, voxel_tile
+from .call import Call, tiles
+
+
+def forward(call: Call) -> None:
+    file = "oblique_forward"
+    size, sweep, most_rows, views, *_ = TILES[file].values()
+    rows = min(most_rows, 1 << (call.nv - 1).bit_length())
+    columns = size // (rows * views)
+    blocks = (
+        call.batch * sweep * tiles((call.nv, rows), (call.nu, columns), (call.views, sweep * views))
+    )
+    arguments = call.columns(2, 2, call.nz + 4), call.target, call.poses(), call.grid
+    call.launch(file, file, blocks, (rows, columns, views), arguments, _constants(call))
+
+
+def adjoint(call: Call) -> None:
+    file = "oblique_back"
+    records, shared = call.scan.derived(ray_tile, call.model)
+    blocks = call.batch * tiles((call.nx, 16), (call.ny, 16), (call.nz, TILES[file]["SLICES"]))
+    arguments = call.source, call.target, call.poses(), call.grid, np.int32(records)
+    call.launch(file, file, blocks, (256,), arguments, _constants(call), shared)
+
+
+def voxel_back(call: Call) -> None:
+    file, columns = "voxel_back", call.batch * tiles((call.nx, 16), (call.ny, 16))
+    slices, pitch, size = call.scan.derived(_quickest_tile, columns, *call.launch.limits)
+    constants = {
+        "SLICES": slices,
+        "UPRIGHT": int(call.choice.family == "upright"),
+        "VECTOR": 1 if call.nu % 4 or call.source.data_ptr() % 16 else 4,
+    }
+    arguments = call.source, call.target, call.poses(), call.grid, np.int32(pitch), np.int32(size)
+    call.launch(
+        file, file, columns * tiles((call.nz, slices)), (256,), arguments, constants, 8 * size
+    )
+
+
+def _constants(call: Call) -> dict[str, int]:
+    siddon = call.model == "Siddon"
+    return {"SIDDON": int(siddon), "PARALLEL": int(siddon and call.scan.parallel)}
+
+
+def _quickest_tile(scan: Scan, columns: int, processors: int, shared: int) -> tuple[int, ...]:
+    """The slices a block that finish soonest, and the pitch and size of their tile."""
+
+    def duration(slices: int, pitch: int, size: int) -> float:
+        blocks = max(columns * tiles((scan.volume_shape[0], slices)), 3 * processors)
+        return (
+            blocks * (slices + 6) * max(1, 2.2 * 8 * size / shared)
+        )  # large tiles crowd others out
+
+    options = [(n, *voxel_tile(scan, n)) for n in VARIANTS["voxel_back"]["SLICES"]]
+    return min((o for o in options if 8 * o[2] <= shared), key=lambda o: duration(*o))

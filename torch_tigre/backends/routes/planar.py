@@ -1,0 +1,55 @@
+"""Kernels for scans whose slices are separate 2D problems: "images"."""
+
+import numpy as np
+
+from ..kernels import TILES, VARIANTS
+from ..windows import planar_tile
+from .call import Call, cheapest, tiles
+
+_WORKSPACE_FLOOR = 32 << 20  # bytes that the interleaved copy may take, however small the data
+
+
+def forward(call: Call) -> None:
+    file = "planar_forward"
+    columns, views = TILES[file].values()
+    width = cheapest(VARIANTS[file]["WIDTH"], call.batch * call.nz, 1, 6)
+    constants = {"WIDTH": width, "MODEL": call.model.upper()}
+    lanes, cells = tiles((width, 4)), (call.ny + 4) * (call.nx + 4)
+    table = call.pencils() if call.model == "Siddon" else call.poses()
+    chunks = _chunks(call, width, 2 * cells)
+    packs = call.source.new_empty(chunks[0][0] * width * 2 * cells)
+    for groups, *images in chunks:
+        arguments = call.source, packs, call.grid, *images
+        blocks = groups * tiles((cells * lanes, 256))
+        call.launch(file, "interleave_images", blocks, (256,), arguments, constants)
+        arguments = packs, call.target, table, call.grid, *images
+        blocks = groups * tiles((call.nu, columns), (call.views, views))
+        call.launch(file, file, blocks, (lanes, columns, views), arguments, constants)
+
+
+def back(call: Call) -> None:
+    file, size = "planar_back", call.scan.derived(planar_tile, call.model)
+    fitting = tuple(
+        w for w in VARIANTS[file]["WIDTH"] if 32 * size * w <= call.launch.limits.shared
+    )
+    width = cheapest(fitting, call.batch * call.nz, 1, 6)
+    constants = {"WIDTH": width, "MODEL": call.model.upper()}
+    poses = call.poses()
+    pencils = call.pencils() if call.model == "Siddon" else poses
+    chunks = _chunks(call, width, call.views * call.nu)
+    rays = call.source.new_empty(chunks[0][0] * width * call.views * call.nu)
+    for groups, *images in chunks:
+        arguments = call.source, rays, poses, call.grid, *images
+        blocks = groups * call.views * tiles((call.nu, 128))
+        call.launch(file, "interleave_rays", blocks, (128,), arguments, constants)
+        arguments = rays, call.target, poses, pencils, call.grid, *images, np.int32(size)
+        blocks = groups * tiles((call.nx, 16), (call.ny, 16))
+        call.launch(file, file, blocks, (256,), arguments, constants, 32 * size * width)
+
+
+def _chunks(call: Call, width: int, floats: int) -> list[tuple[int, int, int]]:
+    """Runs of images whose copies, of `floats` each, fit in the source's size: (groups, first, end)."""
+    images = call.batch * call.nz
+    step = width * max(1, max(_WORKSPACE_FLOOR, call.source.nbytes) // (4 * floats * width))
+    runs = ((first, min(first + step, images)) for first in range(0, images, step))
+    return [(tiles((end - first, width)), first, end) for first, end in runs]
