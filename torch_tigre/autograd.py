@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 from . import backends
 from .analytic.prefilter import Prefilter
 from .scan.core import Scan
+from .untraced import untraced
 
 MODELS = ("Siddon", "interpolated", "FDK")  # untransposed, each maps a volume to projections
 
@@ -63,6 +64,9 @@ def linear(x: torch.Tensor, scan: Scan, operator: str, transposed: bool) -> torc
     return Linear.forward(x, scan, operator, transposed)
 
 
+_untraced_linear = untraced(linear)
+
+
 class Linear(torch.autograd.Function):
     """`operator`, or its transpose, over the last three axes. Only the scan is saved."""
 
@@ -79,7 +83,9 @@ class Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return linear(gradient, ctx.scan, ctx.operator, not ctx.transposed), None, None, None
+        # Dynamo gets here if a compiled function calls backward() on what was computed eagerly.
+        run = _untraced_linear if torch.compiler.is_dynamo_compiling() else linear
+        return run(gradient, ctx.scan, ctx.operator, not ctx.transposed), None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: torch.Tensor, *_: None) -> torch.Tensor:
@@ -104,7 +110,8 @@ _library.define(
 _linear = torch.ops.torch_tigre.linear.default
 _library.impl("linear", _compute, "CPU")
 _library.impl("linear", _compute, "CUDA")
-_library.impl("linear", lambda x, name, *rest: Linear.apply(x, _recent(name), *rest), "Autograd")
+for _key in ("Autograd", "FuncTorchDynamicLayerFrontMode"):  # for derivatives of exported graphs
+    _library.impl("linear", lambda x, name, *rest: Linear.apply(x, _recent(name), *rest), _key)
 torch.library.register_fake(
     "torch_tigre::linear",
     lambda x, name, *rest: _empty_output(x, Scan.named(name), *rest),

@@ -1,31 +1,14 @@
 """TIGRE's three functions. They read the geometry afresh at each call."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
-
-import torch
+from typing import Any
 
 from . import arrays, operators
 from .arrays import Array
 from .scan.reading import read_scan
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from .untraced import untraced
 
 
-def _eager(function: Callable[P, T]) -> Callable[P, T]:
-    """Run outside torch.compile's graph, which could not tell when the geometry changes."""
-
-    @functools.wraps(function)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-        run = torch.compiler.disable(function) if torch.compiler.is_dynamo_compiling() else function
-        return run(*args, **kwargs)
-
-    return wrapper
-
-
-@_eager
+@untraced
 def Ax(
     img: Array, geo: Any, angles: Any, projection_type: str = "Siddon", *, gpuids: Any = None
 ) -> Array:
@@ -42,10 +25,10 @@ def Ax(
         (..., views, nv, nu), of the input's kind and on its device.
     """
     model, scan = operators.projection_model(projection_type), read_scan(geo, angles)
-    return arrays.apply(lambda x: operators.project(x, scan.text, model), img, gpuids)
+    return arrays.apply(lambda x: operators.project(x, scan.key, model), img, gpuids)
 
 
-@_eager
+@untraced
 def Atb(
     projections: Array,
     geo: Any,
@@ -69,10 +52,10 @@ def Atb(
     """
     model = operators.backprojection_model(backprojection_type, projection_type, "Siddon")
     scan = read_scan(geo, angles)
-    return arrays.apply(lambda y: operators.backproject(y, scan.text, model), projections, gpuids)
+    return arrays.apply(lambda y: operators.backproject(y, scan.key, model), projections, gpuids)
 
 
-@_eager
+@untraced
 def fdk(
     proj: Array,
     geo: Any,
@@ -101,7 +84,7 @@ def fdk(
     """
     scan = read_scan(geo, angles)
     options = getattr(geo, "filter", None) if filter is None else filter, cutoff, parker, dowang
-    return arrays.apply(lambda y: operators.reconstruct(y, scan.text, *options), proj, gpuids)
+    return arrays.apply(lambda y: operators.reconstruct(y, scan.key, *options), proj, gpuids)
 
 
 fbp = fdk

@@ -1,6 +1,6 @@
 """The operators on tensors, with their argument checks.
 
-A scan is passed as its text, so that every argument is one that a traced graph can hold.
+A scan is passed as its key, so that every argument is one that a traced graph can hold.
 """
 
 from collections.abc import Callable
@@ -17,35 +17,37 @@ from .errors import one_of, warn
 from .scan.core import Scan
 
 PROJECTION_TYPES = ("Siddon", "interpolated")
+_NUMBERS = (Real, torch.SymFloat, torch.SymInt)  # torch.compile makes symbols of those that vary
 
 
 def call(operator: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
     """Call an operator of this module, as one node if torch.compile is tracing."""
-    if torch.compiler.is_compiling():
-        from . import tracing  # noqa: F401
+    if torch.compiler.is_dynamo_compiling():
+        from . import tracing
 
+        return tracing.opaque(operator.__name__, *arguments)
     return operator(*arguments)
 
 
-def project(volume: torch.Tensor, text: str, model: str) -> torch.Tensor:
-    scan = Scan.named(text)
+def project(volume: torch.Tensor, key: str, model: str) -> torch.Tensor:
+    scan = Scan.named(key)
     volume = _checked(volume, "volume", scan.volume_shape, "nz, ny, nx")
     return linear(volume, scan, model, False)
 
 
-def backproject(projections: torch.Tensor, text: str, model: str) -> torch.Tensor:
-    scan = Scan.named(text)
+def backproject(projections: torch.Tensor, key: str, model: str) -> torch.Tensor:
+    scan = Scan.named(key)
     projections = _checked(projections, "projections", scan.projection_shape, "views, nv, nu")
     return linear(projections, scan, model, True)
 
 
 def reconstruct(
-    projections: torch.Tensor, text: str, window: Any, cutoff: Any, parker: Any, dowang: Any
+    projections: torch.Tensor, key: str, window: Any, cutoff: Any, parker: Any, dowang: Any
 ) -> torch.Tensor:
-    scan = Scan.named(text)
+    scan = Scan.named(key)
     projections = _checked(projections, "projections", scan.projection_shape, "views, nv, nu")
     window = checked_window(window)
-    if isinstance(cutoff, bool) or not isinstance(cutoff, Real) or not 0 < float(cutoff) <= 1:
+    if isinstance(cutoff, bool) or not isinstance(cutoff, _NUMBERS) or not 0 < float(cutoff) <= 1:
         raise ValueError(f"cutoff must be a fraction of Nyquist, in (0, 1]; got {cutoff!r}.")
     named = window if isinstance(window, str) else None
     prefilter = Prefilter(
@@ -56,11 +58,14 @@ def reconstruct(
         warn(doubt)
 
     rows = linear(projections, scan, prefilter.name, False)
-    if not named:  # by torch's own operations, which give the window its gradient
+    if isinstance(window, torch.Tensor):  # by torch's own operations, which give it its gradient
+        window = window.to(rows.device, non_blocking=window.is_cpu)
         length = filters.padded_length(weights.width)
         spectrum = filters.response(window, prefilter.cutoff, length, rows.device).to(rows.dtype)
         if rows.numel():
-            parts = rows.split(chunks(scan, rows, length)[0].stop, -3)
+            # A graph for any size of batch is cut into chunks as a single item would be.
+            sample = rows if isinstance(rows.numel(), int) else rows[(0,) * (rows.ndim - 3)]
+            parts = rows.split(chunks(scan, sample, length)[0].stop, -3)
             rows = torch.cat(
                 [filters.convolve(p, spectrum, weights.before, weights.width) for p in parts], -3
             )

@@ -12,6 +12,7 @@ from .errors import check_version
 from .scan.core import Scan
 from .scan.reading import read_scan
 from .scan.tigre_geometry import FIELDS, stored
+from .untraced import untraced
 
 
 class Projector(torch.nn.Module):
@@ -33,6 +34,7 @@ class Projector(torch.nn.Module):
 
     __module__ = "torch_tigre"
 
+    @untraced
     def __init__(
         self, geo: Any, angles: Any, projection_type: str = "Siddon", *, gpuids: Any = None
     ) -> None:
@@ -67,7 +69,7 @@ class Projector(torch.nn.Module):
 
     def _run(self, operator: Any, x: Any, *arguments: Any) -> Any:
         def run(tensor: torch.Tensor) -> torch.Tensor:
-            return operators.call(operator, tensor, self._scan.text, *arguments)
+            return operators.call(operator, tensor, self._scan.key, *arguments)
 
         return arrays.apply(run, x, self._gpuids)
 
@@ -101,6 +103,7 @@ class Projector(torch.nn.Module):
         window = self.filter if filter is None else filter
         return self._run(operators.reconstruct, y, window, cutoff, parker, dowang)
 
+    @untraced
     def __getitem__(self, views: Any) -> "Projector":
         """The projector of some views: a slice, an index list, a mask, or one index."""
         index = views.tolist() if isinstance(views, torch.Tensor) else views
@@ -117,6 +120,7 @@ class Projector(torch.nn.Module):
         part._scan = self._scan.with_table(self._scan.table[chosen.reshape(-1)])
         return part
 
+    @untraced
     @torch.no_grad()
     def norm(self, *, iterations: int = 30, device: torch.device | str | None = None) -> float:
         """The largest singular value, from below.

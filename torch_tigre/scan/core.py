@@ -38,7 +38,8 @@ class Vectors(NamedTuple):
     isocentre: np.ndarray  # on the rotation axis
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+# Not `frozen`: torch.compile would try to make tensors of a frozen dataclass's arrays.
+@dataclasses.dataclass(eq=False, repr=False)
 class Scan:
     """Made by `create`, so that equal scans are one object and share what is derived from them."""
 
@@ -47,6 +48,7 @@ class Scan:
     voxel_size: tuple[float, ...]  # (z, y, x)
     panel_shape: tuple[int, ...]  # (nv, nu)
     accuracy: float
+    views: int  # apart from the table, which torch.compile must not look at
     table: np.ndarray  # (views, 6, 3) float64
     key: str  # a digest, which names the scan while it lives
     text: str  # the key, then the whole scan: the form for pickles and for traced graphs
@@ -66,7 +68,8 @@ class Scan:
         header = json.dumps([1, *grids])
         key = hashlib.sha256(header.encode() + data).hexdigest()[:_KEY_LENGTH]
         text = f"{key};{header};{base64.b64encode(data).decode()}"
-        scan = Scan(*grids, np.frombuffer(data, "<f8").reshape(-1, 6, 3), key, text)
+        table = np.frombuffer(data, "<f8").reshape(-1, 6, 3)
+        scan = Scan(*grids, len(table), table, key, text)
         with _lock:
             return _live.setdefault(key, scan)
 
@@ -89,12 +92,8 @@ class Scan:
         return Scan.create(parallel, volume_shape, voxel_size, panel_shape, accuracy, table)
 
     @property
-    def views(self) -> int:
-        return len(self.table)
-
-    @property
     def projection_shape(self) -> tuple[int, ...]:
-        return (len(self.table), *self.panel_shape)
+        return (self.views, *self.panel_shape)
 
     @property
     def vectors(self) -> Vectors:

@@ -92,6 +92,10 @@ def _without_tensors(name: str, value: Any) -> Any:
             f"{name} requires a gradient, and the operators have none for the geometry. "
             f"Pass {name}.detach() to treat it as a constant."
         )
+    if torch._C._functorch.is_batchedtensor(value):
+        raise NotImplementedError(
+            f"vmap cannot map over {name}: a batch shares one geometry. Loop over the geometries."
+        )
     return value.tolist()
 
 

@@ -1,0 +1,123 @@
+"""Copies, pickles and checkpoints, and the files that earlier releases wrote."""
+
+import copy
+import io
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+import torch
+from harness import Network, assert_same, both_ways
+from scans import error, turn
+
+import torch_tigre as tt
+from torch_tigre.scan.tigre_geometry import FIELDS
+
+STORED = Path(__file__).parent / "data" / "stored"
+ANGLES = turn(5, 0.3)
+
+
+def geometry():
+    """What the stored files hold. Neither may change: add files for a new format."""
+    geo = tt.Geometry(
+        mode="cone",
+        DSO=np.linspace(21, 21.4, 5),
+        DSD=np.float32(40.5),
+        nVoxel=(3, 4, 5),
+        sVoxel=(3.3, 3.6, 5),
+        nDetector=(4, 7),
+        dDetector=1.9,
+        COR=0.1,
+        offOrigin=(0.4, -0.3, 0.2),
+        rotDetector=torch.tensor([0.05, 0, 0], dtype=torch.float64),
+        accuracy=0.25,
+        filter="hann",
+    )
+    geo.offDetector, geo.note = [0.5, -0.25], "a user's own attribute"
+    return geo
+
+
+def projector():
+    return tt.Projector(geometry(), ANGLES, "interpolated", gpuids=[])
+
+
+def assert_whole_geometry(geo):
+    want = geometry()
+    assert type(geo) is tt.Geometry
+    for name in (*FIELDS, "note"):
+        assert type(getattr(geo, name)) is type(getattr(want, name))
+        np.testing.assert_array_equal(getattr(geo, name), getattr(want, name), strict=True)
+    geo.nVoxel = (6, 8, 10)  # the step was unset, and still is
+    assert geo.dVoxel == pytest.approx([0.55, 0.45, 0.5])
+
+
+def assert_whole_projector(A):
+    assert type(A) is tt.Projector
+    assert (A.projection_type, A.filter, A._gpuids) == ("interpolated", "hann", [])
+    x = torch.randn(3, 4, 5, dtype=torch.float64)
+    matrix = torch.from_numpy(reference.MATRICES["interpolated"](geometry(), ANGLES))
+    y = A(x)
+    assert error(y.flatten(), matrix @ x.flatten()) < 1e-12
+    assert error(A.T(y).flatten(), y.flatten() @ matrix) < 1e-12
+    assert error(A.fdk(y), tt.fdk(y, geometry(), ANGLES)) < 1e-12
+
+
+def saved_and_loaded(value, **options):
+    file = io.BytesIO()
+    torch.save(value, file)
+    file.seek(0)
+    return torch.load(file, **options)
+
+
+COPIES = {
+    "deepcopy": copy.deepcopy,
+    "pickle": lambda value: pickle.loads(pickle.dumps(value)),
+    "torch.save": lambda value: saved_and_loaded(value, weights_only=True),
+}
+
+
+@pytest.mark.parametrize("how", COPIES)
+def test_copies_are_whole(how):
+    A = projector()
+    geo, twin, transposed = COPIES[how]((geometry(), A, A.T))
+    assert_whole_geometry(geo)
+    assert_whole_projector(twin)
+    assert transposed.T is twin is not A
+
+
+@pytest.mark.parametrize("how", COPIES)
+def test_a_learned_filter_is_copied_as_a_parameter(how, device):
+    geo = geometry()
+    geo.filter = torch.nn.Parameter(torch.linspace(1, 0.2, 4, device=device))
+    A, y = tt.Projector(geo, ANGLES), torch.randn(5, 4, 7, device=device)
+    twin = COPIES[how](A)
+    assert list(twin.state_dict()) == ["filter"]
+    assert twin.filter is not A.filter
+    assert_same(both_ways(twin.fdk, y, twin.filter), both_ways(A.fdk, y, A.filter))
+
+
+def test_a_used_network_is_saved_without_its_device(device):
+    network, x = Network(projector()).to(device), torch.randn(3, 4, 5)
+    want = both_ways(network, x.to(device))
+    twin = saved_and_loaded(network, weights_only=False, map_location="cpu")
+    assert_same(both_ways(twin, x), want)
+
+
+def test_stored_pickles():
+    assert_whole_geometry(pickle.loads((STORED / "geometry-1.pickle").read_bytes()))
+    assert_whole_projector(pickle.loads((STORED / "projector-1.pickle").read_bytes()))
+
+
+def test_a_stored_checkpoint_opens_with_default_torch_load():
+    checkpoint = torch.load(STORED / "checkpoint-1.pt")
+    assert_whole_geometry(checkpoint["geo"])
+    assert_whole_projector(checkpoint["A"])
+    assert checkpoint["A.T"].T is checkpoint["A"]
+
+
+@pytest.mark.parametrize("value", [geometry(), projector(), projector().T], ids=["geo", "A", "A.T"])
+def test_a_later_format_is_refused(value):
+    with pytest.raises(ValueError, match=r"format 2.*Upgrade torch_tigre"):
+        object.__new__(type(value)).__setstate__(value.__getstate__() | {"version": 2})
