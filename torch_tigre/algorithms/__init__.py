@@ -1,5 +1,40 @@
 """Reconstruction methods, with TIGRE's names and keywords. See docs/algorithms.md."""
 
-from ..functional import fbp, fdk
+from .presets import (
+    asd_pocs,
+    awasd_pocs,
+    cgls,
+    fista,
+    ista,
+    lsmr,
+    lsqr,
+    mlem,
+    os_asd_pocs,
+    os_awasd_pocs,
+    ossart,
+    ossart_tv,
+    sart,
+    sart_tv,
+    sirt,
+)
+from .single_pass import fbp, fdk
 
-__all__ = ["fbp", "fdk"]
+__all__ = [
+    "asd_pocs",
+    "awasd_pocs",
+    "cgls",
+    "fbp",
+    "fdk",
+    "fista",
+    "ista",
+    "lsmr",
+    "lsqr",
+    "mlem",
+    "os_asd_pocs",
+    "os_awasd_pocs",
+    "ossart",
+    "ossart_tv",
+    "sart",
+    "sart_tv",
+    "sirt",
+]

@@ -1,0 +1,107 @@
+"""Time the iterative methods on the reference scan, from NumPy to NumPy, and print their errors.
+
+python benchmarks/algorithms.py [method ...] [--size 64] [--json results.json]
+"""
+
+import argparse
+import json
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from measure import median_time, wall_time
+
+import torch_tigre as tt
+from torch_tigre import algorithms
+from torch_tigre.arrays import default_device
+
+SIZE, VIEWS = 256, 50
+
+# μ, then x, y, z and the radius in half-widths of the volume
+SPHERES = [
+    (0.02, 0, 0, 0, 0.8),
+    (-0.01, 0.3, 0.1, 0, 0.25),
+    (0.02, -0.3, -0.2, 0.2, 0.15),
+    (0.005, 0, 0.4, -0.3, 0.2),
+]
+
+# Keywords, then the seconds and the error recorded for TIGRE 3.1.3 on an H100 at the full size
+RUNS = {
+    "cgls": ({"niter": 20}, 8.7, 0.098),
+    "sirt": ({"niter": 20}, 6.7, 0.158),
+    "ossart": ({"niter": 10, "blocksize": 10}, 11.7, 0.101),
+    "sart": ({"niter": 3}, 33.6, 0.101),
+    "os_asd_pocs": ({"niter": 10, "blocksize": 10}, 18.5, 0.101),
+}
+
+
+def reference_scan(size):
+    """TIGRE's default scan, with size³ voxels and twice as many pixels a side; and the phantom."""
+    geo = tt.Geometry(
+        DSO=1000,
+        DSD=1536,
+        nVoxel=(size,) * 3,
+        dVoxel=256 / size,
+        nDetector=(2 * size,) * 2,
+        dDetector=0.8 * 256 / size,
+    )
+    z, y, x = (np.ogrid[:size, :size, :size][i] * 2 / size + 1 / size - 1 for i in range(3))
+    phantom = np.zeros((size,) * 3, np.float32)
+    for mu, a, b, c, radius in SPHERES:
+        phantom[(x - a) ** 2 + (y - b) ** 2 + (z - c) ** 2 <= radius**2] += mu
+    return geo, np.linspace(0, 2 * np.pi, VIEWS, endpoint=False), phantom
+
+
+def results(names, size, device, once):
+    geo, angles, phantom = reference_scan(size)
+    proj = tt.Ax(phantom, geo, angles)
+    for name in names:
+        options, seconds, error = RUNS[name]
+        call = partial(getattr(algorithms, name), proj, geo, angles, verbose=False, **options)
+        images = []
+        first = wall_time(lambda call=call, images=images: images.append(call()), device)
+        miss = np.square(images.pop() - phantom).sum(dtype=float)
+        yield {
+            "method": name,
+            **options,
+            "seconds": (first if once else median_time(call, device, 1)) / 1e3,
+            "error": (miss / np.square(phantom).sum(dtype=float)) ** 0.5,
+        } | ({"tigre_seconds": seconds, "tigre_error": error} if size == SIZE else {})
+
+
+def line(row):
+    cells = [row["method"], row["niter"], f"{row['seconds']:.3g}", f"{row['error']:.4f}"]
+    if "tigre_error" in row:
+        cells.append(f"{row['tigre_seconds']} ({row['tigre_seconds'] / row['seconds']:.3g}×)")
+        cells.append(f"{row['tigre_error']} (ours {row['error'] / row['tigre_error']:.2f}×)")
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("methods", nargs="*", help=f"of {', '.join(RUNS)}")
+    parser.add_argument("--size", type=int, default=SIZE, help="voxels a side")
+    parser.add_argument("--once", action="store_true", help="time one cold call, for slow devices")
+    parser.add_argument("--json", type=Path, default="benchmark-algorithms.json")
+    args = parser.parse_args()
+    if unknown := set(args.methods) - set(RUNS):
+        parser.error(f"methods must be among {', '.join(RUNS)}; got {sorted(unknown)}")
+
+    device = default_device().type
+    threads = f"{torch.get_num_threads()} CPU threads"
+    hardware = torch.cuda.get_device_name() if device == "cuda" else threads
+    heads = ["method", "iterations", "seconds", "relative L2 error"]
+    heads += ["TIGRE's seconds on an H100", "TIGRE's error"] * (args.size == SIZE)
+    print(f"{hardware}, {args.size}³ voxels\n\n| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
+    rows = []
+    for row in results(args.methods or RUNS, args.size, device, args.once):
+        rows.append(row)
+        print(line(row), flush=True)
+    versions = {"torch": torch.__version__, "torch_tigre": tt.__version__}
+    run = {"hardware": hardware, "versions": versions, "size": args.size, "warm": not args.once}
+    args.json.write_text(json.dumps(run | {"rows": rows}, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+"""Makes a function with TIGRE's signature from a core.
+
+A core is a generator `core(A, y, x, **keywords)` on tensors, which yields the image after each
+iteration and writes to none that it was given or has yielded. The rest is here.
+"""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from .. import arrays, operators
+from ..projector import Projector
+from ..untraced import untraced
+from ..utilities.Measure_Quality import Measure_Quality
+from . import items, keywords, starts
+
+Core = Callable[..., Iterator[torch.Tensor]]
+
+SHARED = {
+    "init": None,
+    "computel2": False,
+    "Quameasopts": None,
+    "verbose": True,
+    "callback": None,
+    "gpuids": None,
+}
+
+_ARGUMENTS = """
+
+Args:
+    proj: (..., views, nv, nu). A tensor, a CuPy array or a NumPy array.
+    geo, angles, gpuids: as for `Ax`. `geo` may be a `Projector`, with `angles=None`.
+    niter: the number of iterations.
+    init: None, "FDK", "multigrid", or an image.
+    computel2: record |A x - proj| after each iteration.
+    Quameasopts: record these measures of `Measure_Quality` between successive images.
+    verbose: show a progress bar.
+    callback: called with (iterations done, image) after each. Returning True stops the run.
+
+docs/algorithms.md explains the other keywords.
+
+Returns:
+    The image, (..., nz, ny, nx), of the input's kind and on its device. With `computel2` or
+    `Quameasopts`, a tuple of it and the records, (..., rows, niter), with the L2 norm first.
+"""
+
+
+class Method(Protocol):
+    """An iterative method."""
+
+    def __call__(
+        self, proj: Any, geo: Any, angles: Any = None, niter: Any = None, **options: Any
+    ) -> Any: ...
+
+
+def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fixed: Any) -> Method:
+    """The public function for `core`, with some keywords fixed and the others passed on."""
+    own = {key: value for key, value in (core.__kwdefaults__ or {}).items() if key not in fixed}
+    defaults = own | SHARED
+
+    @untraced
+    def method(proj: Any, geo: Any, angles: Any = None, niter: Any = None, **given: Any) -> Any:
+        A, gpus = keywords.projector(geo, angles, given.get("gpuids"))
+        implied = {"noneg": positive, "blocksize": A.range_shape[0], "restart": False}
+        implied |= {key: value for key, value in fixed.items() if isinstance(value, int)}
+        keywords.check_unused(name, given, defaults, implied)
+        options = defaults | given
+        niter, callback = items.count("niter", niter), options["callback"]
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function of (iteration, image); got {callback!r}.")
+        recorder = _Recorder(A, options["computel2"], options["Quameasopts"])
+
+        def stops(iteration: int, x: torch.Tensor) -> bool:
+            image = arrays.apply(lambda _: x.clone(), proj[..., :1, :1, :1], [])  # of proj's kind
+            answer = callback(iteration, image)  # a plot's handle, say, does not mean "stop"
+            return (answer.item() if getattr(answer, "shape", None) == () else answer) is True
+
+        def run(y: torch.Tensor) -> Any:
+            y = operators._checked(y, "projections", A.range_shape, "views, nv, nu")
+            x = starts.start(A, y, options["init"], positive)
+            images = core(A, y, x, **fixed, **{key: options[key] for key in own})
+            with tqdm(desc=name, total=niter, disable=not options["verbose"]) as bar:
+                for iteration, image in enumerate(itertools.islice(images, niter), 1):
+                    recorder.add(y, image, x)
+                    x = image
+                    if options["verbose"] and x.is_cuda:  # or the bar would count launches
+                        torch.cuda.current_stream(x.device).synchronize()
+                    bar.update()
+                    if callback is not None and stops(iteration, x):
+                        break
+            return (x, recorder.table(y, niter)) if recorder.wanted else x
+
+        return arrays.apply(run, proj, gpus)
+
+    method.__name__ = method.__qualname__ = name
+    method.__module__, method.__doc__ = __package__, summary + _ARGUMENTS
+    leading = list(inspect.signature(method).parameters.values())[:-1]
+    method.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [parameter.replace(annotation=parameter.empty) for parameter in leading]
+        + [
+            inspect.Parameter(k, inspect.Parameter.KEYWORD_ONLY, default=v)
+            for k, v in defaults.items()
+        ]
+    )
+    return method
+
+
+class _Recorder:
+    """What `computel2` and `Quameasopts` ask for: a column an iteration, kept on the device."""
+
+    def __init__(self, A: Projector, l2: Any, measures: Any) -> None:
+        self.A, self.l2, self.wanted = A, bool(l2), bool(l2) or measures is not None
+        self.measures = [] if measures is None else np.atleast_1d(measures).tolist()
+        self.columns: list[torch.Tensor] = []
+        if self.measures:  # a misspelt one fails before any work
+            Measure_Quality(np.arange(2), np.arange(2), self.measures)
+
+    def add(self, y: torch.Tensor, x: torch.Tensor, previous: torch.Tensor) -> None:
+        if not (self.wanted and y.numel()):
+            return
+        x, previous = (t.detach().reshape(-1, *t.shape[-3:]) for t in (x, previous))
+        rows = [x.new_empty(len(x), 0)]
+        if self.l2:
+            rows.append(items.norm(self.A(x) - y.detach().reshape(-1, *y.shape[-3:])).flatten(1))
+        if self.measures:
+            values = [
+                Measure_Quality(a, b, self.measures) for a, b in zip(x, previous, strict=True)
+            ]
+            rows.append(torch.stack(values).reshape(len(x), -1))
+        self.columns.append(torch.cat(rows, 1).reshape(*y.shape[:-3], self.l2 + len(self.measures)))
+
+    def table(self, y: torch.Tensor, niter: int) -> torch.Tensor:
+        """Columns after an early stop are zero, as in TIGRE."""
+        table = y.new_zeros(*y.shape[:-3], self.l2 + len(self.measures), niter)
+        if self.columns:
+            table[..., : len(self.columns)] = torch.stack(self.columns, -1)
+        return table

@@ -1,0 +1,49 @@
+"""What the public functions share: the scan as a `Projector`, and keywords that they do not use."""
+
+from collections.abc import Collection
+from typing import Any
+
+from .. import arrays
+from ..errors import suggestion, warn
+from ..projector import Projector
+
+# Every keyword that TIGRE's methods read. Scripts often pass one set to several methods.
+TIGRE = frozenset(
+    """niter blocksize lmbda lmbda_red OrderStrategy Quameasopts init verbose noneg computel2
+    dataminimizing name niter_outer restart V W log_parameters angleblocks angle_index alpha
+    alpha_red rmax maxl2err delta regularization tviter tvlambda hyper fista_p fista_q prior
+    prior_ratio backprojector filter dowang""".split()  # noqa: SIM905
+)
+
+
+def check_unused(
+    method: str, given: dict[str, Any], taken: Collection[str], implied: dict[str, Any]
+) -> None:
+    """Refuse unknown keywords, and warn of TIGRE's, unless they ask for what is done anyway."""
+    unused = {key: value for key, value in given.items() if key not in taken}
+    quiet = unused.pop("sup_kw_warning", False)
+    for key in unused:
+        if key not in TIGRE:
+            raise TypeError(
+                f"{method}() has no keyword {key!r}.{suggestion(key, taken)} "
+                f"It takes {', '.join(taken)}."
+            )
+    for key, value in unused.items():
+        harmless = key in implied and isinstance(value, int) and value == implied[key]
+        if not (quiet or harmless or value is None):
+            warn(f"{key} has no effect on {method}(). Leave it out.", UserWarning)
+
+
+def projector(geo: Any, angles: Any, gpuids: Any) -> tuple[Projector, list[int] | None]:
+    """The scan, and the GPUs for NumPy data."""
+    gpus = arrays.requested_gpus(gpuids)
+    if not isinstance(geo, Projector):
+        if angles is None:
+            raise ValueError("angles must be given unless geo is a Projector; got None.")
+        return Projector(geo, angles), gpus
+    if angles is not None:
+        raise ValueError(
+            f"angles must be None when geo is a Projector, which has its own; got a "
+            f"{type(angles).__name__}. Pass the number of iterations by name, as niter=."
+        )
+    return geo, geo._gpuids if gpus is None else gpus
