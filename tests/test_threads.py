@@ -31,12 +31,12 @@ def launches(monkeypatch):
     """The thread, the kernel's device, the current device and the stream of each launch."""
     seen, find = [], launch._kernel
 
-    def spy(file, name, constants, device):
+    def spy(file, name, constants, device, *rest):
         def kernel(*arguments, stream, **options):
             seen.append(
                 (threading.current_thread(), device, torch.cuda.current_device(), stream.ptr)
             )
-            find(file, name, constants, device)(*arguments, stream=stream, **options)
+            find(file, name, constants, device, *rest)(*arguments, stream=stream, **options)
 
         return kernel
 
