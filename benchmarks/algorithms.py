@@ -36,15 +36,15 @@ RUNS = {
 }
 
 
-def reference_scan(size):
-    """TIGRE's default scan, with size³ voxels and twice as many pixels a side; and the phantom."""
+def reference_scan(size, pixels):
+    """TIGRE's default scan, with size³ voxels and pixels² pixels; and the phantom."""
     geo = tt.Geometry(
         DSO=1000,
         DSD=1536,
         nVoxel=(size,) * 3,
         dVoxel=256 / size,
-        nDetector=(2 * size,) * 2,
-        dDetector=0.8 * 256 / size,
+        nDetector=(pixels,) * 2,
+        dDetector=0.8 * 512 / pixels,
     )
     z, y, x = (np.ogrid[:size, :size, :size][i] * 2 / size + 1 / size - 1 for i in range(3))
     phantom = np.zeros((size,) * 3, np.float32)
@@ -53,11 +53,13 @@ def reference_scan(size):
     return geo, np.linspace(0, 2 * np.pi, VIEWS, endpoint=False), phantom
 
 
-def results(names, size, device, once):
-    geo, angles, phantom = reference_scan(size)
+def results(args, device):
+    geo, angles, phantom = reference_scan(args.size, args.pixels)
     proj = tt.Ax(phantom, geo, angles)
-    for name in names:
+    for name in args.methods or RUNS:
         options, seconds, error = RUNS[name]
+        if args.matched and name != "cgls":
+            options = options | {"backprojection_type": "matched"}
         call = partial(getattr(algorithms, name), proj, geo, angles, verbose=False, **options)
         images = []
         first = wall_time(lambda call=call, images=images: images.append(call()), device)
@@ -65,9 +67,9 @@ def results(names, size, device, once):
         yield {
             "method": name,
             **options,
-            "seconds": (first if once else median_time(call, device, 1)) / 1e3,
+            "seconds": (first if args.once else median_time(call, device, 1)) / 1e3,
             "error": (miss / np.square(phantom).sum(dtype=float)) ** 0.5,
-        } | ({"tigre_seconds": seconds, "tigre_error": error} if size == SIZE else {})
+        } | ({"tigre_seconds": seconds, "tigre_error": error} if args.full else {})
 
 
 def line(row):
@@ -82,25 +84,32 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("methods", nargs="*", help=f"of {', '.join(RUNS)}")
     parser.add_argument("--size", type=int, default=SIZE, help="voxels a side")
+    parser.add_argument("--pixels", type=int, help="a side; by default twice the size")
+    parser.add_argument("--matched", action="store_true", help="always use the exact transpose")
     parser.add_argument("--once", action="store_true", help="time one cold call, for slow devices")
     parser.add_argument("--json", type=Path, default="benchmark-algorithms.json")
     args = parser.parse_args()
     if unknown := set(args.methods) - set(RUNS):
         parser.error(f"methods must be among {', '.join(RUNS)}; got {sorted(unknown)}")
+    args.pixels = args.pixels or 2 * args.size
+    args.full = (args.size, args.pixels) == (SIZE, 2 * SIZE)
 
     device = default_device().type
     threads = f"{torch.get_num_threads()} CPU threads"
     hardware = torch.cuda.get_device_name() if device == "cuda" else threads
     heads = ["method", "iterations", "seconds", "relative L2 error"]
-    heads += ["TIGRE's seconds on an H100", "TIGRE's error"] * (args.size == SIZE)
-    print(f"{hardware}, {args.size}³ voxels\n\n| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
+    heads += ["TIGRE's seconds on an H100", "TIGRE's error"] * args.full
+    print(f"{hardware}, {args.size}³ voxels, {args.pixels}² pixels\n")
+    print(f"| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
     rows = []
-    for row in results(args.methods or RUNS, args.size, device, args.once):
+    for row in results(args, device):
         rows.append(row)
         print(line(row), flush=True)
     versions = {"torch": torch.__version__, "torch_tigre": tt.__version__}
-    run = {"hardware": hardware, "versions": versions, "size": args.size, "warm": not args.once}
-    args.json.write_text(json.dumps(run | {"rows": rows}, indent=1))
+    run = {"hardware": hardware, "versions": versions, "warm": not args.once}
+    args.json.write_text(
+        json.dumps(run | {"size": args.size, "pixels": args.pixels, "rows": rows}, indent=1)
+    )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from .. import arrays, operators
 from ..projector import Projector
 from ..untraced import untraced
 from ..utilities.Measure_Quality import Measure_Quality
-from . import items, keywords, starts
+from . import items, keywords, sampling, starts
 
 Core = Callable[..., Iterator[torch.Tensor]]
 
@@ -69,8 +69,9 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
         implied = {"noneg": positive, "blocksize": A.range_shape[0], "restart": False}
         implied |= {key: value for key, value in fixed.items() if isinstance(value, int)}
         keywords.check_unused(name, given, defaults, implied)
-        options = defaults | given
-        niter, callback = items.count("niter", niter), options["callback"]
+        options: dict[str, Any] = defaults | given
+        niter = items.count("niter", niter)
+        callback: Any = options["callback"]
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of (iteration, image); got {callback!r}.")
         recorder = _Recorder(A, options["computel2"], options["Quameasopts"])
@@ -82,6 +83,8 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
 
         def run(y: torch.Tensor) -> Any:
             y = operators._checked(y, "projections", A.range_shape, "views, nv, nu")
+            if str(options.get("backprojection_type", "matched")).lower() == "matched":
+                sampling.check(A)
             x = starts.start(A, y, options["init"], positive)
             images = core(A, y, x, **fixed, **{key: options[key] for key in own})
             with tqdm(desc=name, total=niter, disable=not options["verbose"]) as bar:
