@@ -90,11 +90,14 @@ struct alignas(4 * N) Items {
     return result;
   }
 
-  // From global memory, for N of 1 or 4.
+  // From global memory, for N of 1, 2 or 4.
   TT_INLINE Items load() const {
     if constexpr (N == 4) {
       const float4 all = __ldg(reinterpret_cast<const float4*>(item));
       return {all.x, all.y, all.z, all.w};
+    } else if constexpr (N == 2) {
+      const float2 both = __ldg(reinterpret_cast<const float2*>(item));
+      return {both.x, both.y};
     } else {
       return {__ldg(item)};
     }

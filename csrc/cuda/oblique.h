@@ -6,9 +6,8 @@
 namespace tt {
 
 // For Siddon's model. The ray meets the face f of an axis at t = (f - origin) period, where t
-// counts slabs of its major axis. The difference is exact and the product is rounded once, in
-// whichever way a kernel writes it. So an operator and its transpose get the same weights, even
-// along a face.
+// counts slabs of its major axis. The difference is exact, so an operator and its transpose differ
+// only by the rounding of t, even for a ray along a face.
 struct Crossings {
   Vec<float> origin, period;
   float unit;  // the length of a slab's worth of the ray, in the user's unit
@@ -43,10 +42,11 @@ struct Crossings {
     return direction == 0 ? floorf(at) + 0.5f : snapped(at, count);
   }
 
+  // Exactly 1 along the major axis. Adding zero makes -0 positive.
   static TT_INLINE float period_of(float direction, float major) {
-    const float size =
-        fabsf(direction) == major ? 1 : clamp(major * reciprocal(fabsf(direction)), 1.f, 1e30f);
-    return direction < 0 ? -size : size;
+    const float most = fabsf(direction) == major ? 1 : 1e30f;
+    return copysignf(clamp(major * reciprocal(fabsf(direction)), 1.f, most),
+                     __fadd_rn(direction, 0));
   }
 };
 

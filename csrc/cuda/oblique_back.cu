@@ -10,7 +10,7 @@
 
 using namespace tt;
 
-constexpr int ROUND = 32;  // views that are prepared at a time
+constexpr int ROUND = 32;  // views that are prepared at a time, by one warp
 constexpr int GROUPS = SLICES / GROUP;
 
 struct alignas(16) Record {
@@ -94,7 +94,23 @@ struct Model {
 struct Local {
   Window u, v;
   Affine<float> scale;
+  int view;
 };
+
+// COLUMNS is 0 where their number is not known at compile time.
+template <int COLUMNS>
+TT_INLINE void gather(const Model& model, const Local& local, const Record** rows, int pitch,
+                      int size, float* sum) {
+  const int columns = COLUMNS ? COLUMNS : local.u.taps;
+#pragma unroll 1
+  for (int left = local.v.taps; left > 0; --left) {
+#pragma unroll(COLUMNS ? COLUMNS : 1)
+    for (int column = 0; column < columns; ++column) {
+      for (int i = 0; i < GROUPS; ++i) model.add(rows[i] + column, size, GROUP * i, sum);
+    }
+    for (int i = 0; i < GROUPS; ++i) rows[i] += pitch;
+  }
+}
 
 // Shared memory holds `size` rays, which the caller has made large enough.
 extern "C" __global__ void __launch_bounds__(256, BLOCKS)
@@ -102,59 +118,65 @@ extern "C" __global__ void __launch_bounds__(256, BLOCKS)
                  const Pose<float>* __restrict__ poses, Grid g, int size) {
   extern __shared__ Record tile[];
   __shared__ Local locals[ROUND];
+  __shared__ int seen;
   const OwnColumn own;
   Digits block;
   const int x = block.next(ceil_div(g.nx, 16)) * 16, y = block.next(ceil_div(g.ny, 16)) * 16;
   const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES;
 
   float sum[SLICES] = {};
-  for (int view = 0; view < g.views; ++view) {
+  for (int round = 0; round < g.views; round += ROUND) {
     __syncthreads();
-    if (view % ROUND == 0) {
-      if (threadIdx.x < min(ROUND, g.views - view)) {
-        const Pose<float>& pose = poses[view + threadIdx.x];
-        const Vec<float> first = voxel_centre<float>(g, x, y, z);
-        const Vec<float> reach = {REACH, REACH, REACH + 0.5f * (GROUP - 1)};
-        const Affine<float> scale = pose.scale.from(first);
-        locals[threadIdx.x] = {Window::of<SLICES>(pose.column.from(first), scale, g.nu, reach, g),
-                               Window::of<SLICES>(pose.row.from(first), scale, g.nv, reach, g),
-                               scale};
-      }
-      __syncthreads();
-    }
-    const Local& local = locals[view % ROUND];
-    const int width = local.u.size, count = width * local.v.size;
-    if (!count) continue;
-    const int pitch =
-        (width + 7 - PITCH) / 8 * 8 + PITCH;  // keeps neighbouring rows in other banks
-    const Pose<float> pose = poses[view];
-    const float* image = settled(projections + (Long(block.rest) * g.views + view) * g.nv * g.nu);
-    constexpr int unroll = UNROLL;
-#pragma unroll unroll
-    for (int i = threadIdx.x; i < count; i += 256) {
-      const int row = quotient(i, width), column = i - row * width;
-      const int u = local.u.first + column, v = local.v.first + row;
-      const float value =
-          unsigned(u) < g.nu && unsigned(v) < g.nv ? __ldg(image + (v * g.nu + u)) : 0;
-      Model::prepare(pose, g, u, v, value, tile + row * pitch + column, size);
+    if (threadIdx.x < ROUND) {  // lists the views that see the block
+      const int view = round + threadIdx.x;
+      const Pose<float>& pose = poses[min(view, g.views - 1)];
+      const Vec<float> first = voxel_centre<float>(g, x, y, z);
+      const Vec<float> reach = {REACH, REACH, REACH + 0.5f * (GROUP - 1)};
+      const Affine<float> scale = pose.scale.from(first);
+      const Window u = Window::of<SLICES>(pose.column.from(first), scale, g.nu, reach, g);
+      const Window v = Window::of<SLICES>(pose.row.from(first), scale, g.nv, reach, g);
+      const bool kept = view < g.views && u.size && v.size;
+      const unsigned ballot = __ballot_sync(WARP, kept);
+      if (kept) locals[rank(ballot, threadIdx.x)] = {u, v, scale, view};
+      if (threadIdx.x == 0) seen = __popc(ballot);
     }
     __syncthreads();
 
-    const Model model(pose, voxel_centre<float>(g, x + own.x, y + own.y, z), g);
-    const float column = own(local.u.start), row = own(local.v.start), scale = own(local.scale);
-    const Record* starts[GROUPS];
-    for (int i = 0; i < GROUPS; ++i) {
-      const float s = GROUP * i + 0.5f * (GROUP - 1),
-                  inverse = reciprocal(fmaf(s, local.scale.z, scale));
-      starts[i] = tile + ceiling(fmaf(s, local.v.start.z, row), inverse) * pitch +
+    for (int next = 0, end = seen; next < end; ++next) {
+      const Local& local = locals[next];
+      const int width = local.u.size, count = width * local.v.size;
+      const int first_u = local.u.first, first_v = local.v.first;
+      const int pitch =
+          ((width + 7 - PITCH) & ~7) + PITCH;  // keeps neighbouring rows in other banks
+      const Pose<float> pose = poses[local.view];
+      const float* image =
+          settled(projections + (Long(block.rest) * g.views + local.view) * g.nv * g.nu);
+      if (next) __syncthreads();
+#pragma unroll 2
+      for (int i = threadIdx.x; i < count; i += 256) {
+        const int row = quotient(i, width), column = i - row * width;
+        const int u = first_u + column, v = first_v + row;
+        const float value =
+            unsigned(u) < g.nu && unsigned(v) < g.nv ? __ldg(image + (v * g.nu + u)) : 0;
+        Model::prepare(pose, g, u, v, value, tile + row * pitch + column, size);
+      }
+      __syncthreads();
+
+      const Model model(pose, voxel_centre<float>(g, x + own.x, y + own.y, z), g);
+      const float column = own(local.u.start), row = own(local.v.start), scale = own(local.scale);
+      const Record* rows[GROUPS];
+      for (int i = 0; i < GROUPS; ++i) {
+        const float s = GROUP * i + 0.5f * (GROUP - 1),
+                    inverse = reciprocal(fmaf(s, local.scale.z, scale));
+        rows[i] = tile + ceiling(fmaf(s, local.v.start.z, row), inverse) * pitch +
                   ceiling(fmaf(s, local.u.start.z, column), inverse);
-    }
-    const int columns = local.u.taps, end = local.v.taps * pitch;
-#pragma unroll 1
-    for (int line = 0; line < end; line += pitch) {
-#pragma unroll 1
-      for (int at = line; at < line + columns; ++at) {
-        for (int i = 0; i < GROUPS; ++i) model.add(starts[i] + at, size, GROUP * i, sum);
+      }
+      if (SIDDON && local.u.taps == 2) {
+        gather<2>(model, local, rows, pitch, size, sum);
+      } else if (SIDDON && local.u.taps == 3) {
+        gather<3>(model, local, rows, pitch, size, sum);
+      } else {
+        gather<0>(model, local, rows, pitch, size, sum);
       }
     }
   }

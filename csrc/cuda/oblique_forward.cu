@@ -1,13 +1,17 @@
 // The forward projection of both ray models in float32, for any pose with the source outside the
-// volume. Constants: SIDDON (0 for the interpolated model) and PARALLEL.
+// volume. Constants: SIDDON (0 for the interpolated model); PARALLEL; PAIRS (1 if each
+// voxel is stored with the rise to the next slice, which halves the interpolated model's loads).
 //
 // A thread owns a ray, and lanes run along v. The volume is [y][x][z] with two zeros all round, so
 // the inner loops have no bounds to check. The lanes of a warp take each step together, which keeps
 // their reads in a few cache lines.
 #include "../interpolated.h"
 #include "oblique.h"
+#include "transpose.h"
 
 using namespace tt;
+
+using Voxel = Items<PAIRS + 1>;
 
 // Calls body() for the steps [first, end). Lanes that begin early catch up with the latest first.
 template <class Body>
@@ -26,7 +30,7 @@ TT_INLINE void in_step(int first, int end, Body body) {
 
 // One axis, mirrored so that the ray only rises along it. Faces count from the ray's origin.
 struct Axis {
-  float origin, period, low, high, face, next;
+  float origin, period, low, high, face;
   int stride, base;
 
   TT_INLINE Axis(float at, float signed_period, Range<int> cells) {
@@ -42,14 +46,16 @@ struct Axis {
   TT_INLINE int enter(float t) {
     float above = rintf(fmaf(t, reciprocal(period), origin));
     above = clamp(above + (crossing(above) <= t), low - 1, high + 1);
-    face = above - origin, next = crossing(above);
+    face = above - origin;
     return base + (int(above) - 1) * stride;
   }
 
-  TT_INLINE void advance(int& offset) {
-    offset += stride;
-    face += 1;
-    next = __fmul_rn(face, period);
+  // Moves on if the ray meets the face within this slab. The compiler would take two more selects.
+  TT_INLINE void advance(float share, int& offset) {
+    asm("{ .reg .pred p; setp.lt.ftz.f32 p, %2, 0f3F800000; @p add.s32 %0, %0, %3; @p add.ftz.f32 "
+        "%1, %1, 0f3F800000; }"
+        : "+r"(offset), "+f"(face)
+        : "f"(share), "r"(stride));
   }
 };
 
@@ -67,13 +73,13 @@ TT_INLINE float siddon(const float* volume, const Box<int>& box, const Crossings
   int offset = a.base + first * a.stride + b.enter(wall) + c.enter(wall);
   volume = settled(volume);
   in_step(first, end, [&] {
-    const float to_b = unit_fma(wall, -1, b.next), to_c = unit_fma(wall, -1, c.next);
+    const float to_b = unit_fma(b.face, b.period, -wall), to_c = unit_fma(c.face, c.period, -wall);
     const float early = fminf(to_b, to_c), late = fmaxf(to_b, to_c);
     const int second = offset + (to_b < to_c ? b.stride : c.stride);
     sum = fmaf(early, __ldg(volume + offset), sum);
     if (early < 1) sum = fmaf(late - early, __ldg(volume + second), sum);
-    if (to_b < 1) b.advance(offset);
-    if (to_c < 1) c.advance(offset);
+    b.advance(to_b, offset);
+    c.advance(to_c, offset);
     if (late < 1) sum = fmaf(1 - late, __ldg(volume + offset), sum);
     offset += a.stride;
     wall += 1;
@@ -81,14 +87,14 @@ TT_INLINE float siddon(const float* volume, const Box<int>& box, const Crossings
   return sum * ray.unit;
 }
 
-TT_INLINE float interpolated(const float* volume, const Box<int>& box, const Ray<float>& ray,
+TT_INLINE float interpolated(const Voxel* volume, const Box<int>& box, const Ray<float>& ray,
                              const Grid& g) {
   const Interpolated::Samples<float> samples(ray, g);
   int first, end;
   samples.clip(box, first, end);
   const int per_x = box.x.stride, per_y = box.y.stride;
   const unsigned start = settled(-unsigned(MAGIC_BITS) * (per_x + per_y + 1));
-  const float* const corners[4] = {settled(volume), settled(volume + per_x),
+  const Voxel* const corners[4] = {settled(volume), settled(volume + per_x),
                                    settled(volume + per_y), settled(volume + per_x + per_y)};
   float k = first, sum = 0;
   in_step(first, end, [&] {
@@ -96,16 +102,27 @@ TT_INLINE float interpolated(const float* volume, const Box<int>& box, const Ray
     const Split x(p.x), y(p.y), z(p.z);
     const int at = x.bits() * per_x + y.bits() * per_y + z.bits() + start;
     float columns[4];
-    for (int i = 0; i < 4; ++i)
-      columns[i] = z.blend(__ldg(corners[i] + at), __ldg(corners[i] + at + 1));
+    for (int i = 0; i < 4; ++i) {
+      const Voxel low = corners[i][at].load();
+      const float rise =
+          PAIRS ? low.item[PAIRS] : corners[i][at + 1LL].load().item[0] - low.item[0];
+      columns[i] = fmaf(z.fraction, rise, low.item[0]);
+    }
     sum += y.blend(x.blend(columns[0], columns[1]), x.blend(columns[2], columns[3]));
     k += 1;
   });
   return sum * Interpolated::unit(ray, g);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 32 * WARPS / THREADS)
-    oblique_forward(const float* __restrict__ volumes, float* projections,
+extern "C" __global__ void make_pairs(const float* __restrict__ volumes, Items<2>* pairs, Grid g) {
+  transpose(pairs, g.nz + 4, Long(g.nx + 4) * (g.ny + 4), [&](Long item, Long z, Long column) {
+    const float low = padded_voxel(volumes, g, item, z - 2, column, 2);
+    return Items<2>{low, padded_voxel(volumes, g, item, z - 1, column, 2) - low};
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 32 * (SIDDON ? WARPS : 32) / THREADS)
+    oblique_forward(const Voxel* __restrict__ volumes, float* projections,
                     const Pose<float>* __restrict__ poses, Grid g) {
   Digits block;
   int view = block.next(SWEEP) * blockDim.z + threadIdx.z;
@@ -114,11 +131,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 32 * WARPS / THREADS)
   const int v = block.next(ceil_div(g.nv, blockDim.x)) * blockDim.x + threadIdx.x;
   if (view >= g.views) return;  // a whole warp at a time
   const Box<int> box(g, g.nz + 4, (g.nz + 4) * (g.nx + 4), 1);
-  const float* volume = volumes + Long(block.rest) * box.y.stride * (g.ny + 4) +
+  const Voxel* volume = volumes + Long(block.rest) * box.y.stride * (g.ny + 4) +
                         2 * (box.x.stride + box.y.stride + 1) - box.first_offset();
   const Pose<float>& pose = poses[view];
   const int own_u = min(u, g.nu - 1), own_v = min(v, g.nv - 1);
-  const float sum = SIDDON ? siddon(volume, box, Crossings(pose, g, own_u, own_v))
+  const float sum = SIDDON ? siddon(volume->item, box, Crossings(pose, g, own_u, own_v))
                            : interpolated(volume, box, pose.ray(g, own_u, own_v), g);
   if (u < g.nu && v < g.nv)
     projections[((Long(block.rest) * g.views + view) * g.nv + v) * g.nu + u] = sum;

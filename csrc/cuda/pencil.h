@@ -57,7 +57,7 @@ struct Line {
   TT_INLINE float unit(const Grid& g, float dz) const {
     float a = major * float(along_x ? g.size_x : g.size_y);
     float b = minor * float(along_x ? g.size_y : g.size_x), c = dz * float(g.size_z);
-    return sqrtf(a * a + b * b + c * c) / fabsf(major);
+    return reciprocal(fabsf(major) * rsqrtf(a * a + b * b + c * c));
   }
 };
 

@@ -1,9 +1,10 @@
 // The three models from projections to images, for planar scans, as gathers. Constants: those of
 // planar.h.
 //
-// A block owns 16 x 16 cells, and a thread one cell of a whole group of images. Each of the eight
-// warps copies the block's shadow on one view into shared memory, and then all take the eight
-// views. Rays are [group][view][pack][u] in both memories, so that a warp reads neighbours.
+// A block owns 16 x 16 cells. Each of its eight warps copies its shadow on one view into shared
+// memory, and then all take the eight views. A thread owns 2 x 2 cells of a whole group of images,
+// which share each ray's load, in every fourth view: the quarters of a warp add up at the end.
+// Rays are [group][view][pack][u] in both memories, so that a warp reads neighbours.
 #include "../siddon.h"
 #include "planar.h"
 #include "staging.h"
@@ -12,77 +13,80 @@ using namespace tt;
 
 constexpr int ROUND = 32;  // views that are prepared at a time
 
-// A view as one block sees it. Points count from the block's first cell. `walk` calls
-// visit(pixel, weight) with pixels counted from the window's first; (x, y) is the cell's corner.
+// A model's weights for the cells 2 dy + dx from the corner (x, y), in centred coordinates.
+#if MODEL == SIDDON
+constexpr float REACH = 0.5f;
+
+struct Model {
+  using View = Pencil;
+  const Pencil pencil;
+  const float x, y;
+
+  TT_INLINE void operator()(int u, const Grid& g, float* weights) const {
+    const Line line(pencil, g, u);
+    const float i = line.along_x ? x : y, j = line.along_x ? y : x;
+    float shares[2][2];
+    for (int slab = 0; slab < 2; ++slab) {
+      const float middle = line.before(i + slab, j + 1);
+      shares[slab][0] = fabsf(line.before(i + slab, j) - middle);
+      shares[slab][1] = fabsf(middle - line.before(i + slab, j + 2));
+    }
+    weights[0] = shares[0][0], weights[3] = shares[1][1];
+    weights[1] = line.along_x ? shares[1][0] : shares[0][1];
+    weights[2] = line.along_x ? shares[0][1] : shares[1][0];
+  }
+};
+#elif MODEL == INTERPOLATED
+constexpr float REACH = 1;
+
+struct Model {
+  using View = Pose<float>;
+  const View& pose;
+  const float x, y;
+
+  TT_INLINE void operator()(int u, const Grid& g, float* weights) const {
+    const Interpolated::Samples<float> samples(pose.ray(g, u, 0), g);
+    const Vec<float> step = samples.step, p = {samples.at.x - x, samples.at.y - y, 0};
+    const float per_step = reciprocal(float(g.step) * float(g.step));
+    const float middle = -per_step * fmaf(p.x - 0.5f, step.x, (p.y - 0.5f) * step.y);
+    const float half = 1.5f * per_step * (fabsf(step.x) + fabsf(step.y));
+    for (int cell = 0; cell < 4; ++cell) weights[cell] = 0;
+#pragma unroll 1
+    for (float k = ceilf(middle - half); k < middle + half; k += 1) {
+      const float a = fmaf(k, step.x, p.x), b = fmaf(k, step.y, p.y);
+      for (int cell = 0; cell < 4; ++cell) {
+        weights[cell] += hat(cell % 2 ? a - 1 : a) * hat(cell / 2 ? b - 1 : b);
+      }
+    }
+  }
+};
+#else
+constexpr float REACH = 0;
+
+struct Model {
+  using View = Pose<float>;
+  float column[4], weight[4];
+
+  TT_INLINE Model(const View& pose, float x, float y) {
+    const Affine<float> columns = pose.column, scales = pose.scale, depths = pose.depth;
+    for (int cell = 0; cell < 4; ++cell) {
+      const Vec<float> point = {x + (cell % 2 + 0.5f), y + (cell / 2 + 0.5f), 0.5f};
+      column[cell] = columns(point) * reciprocal(scales(point));
+      weight[cell] = reciprocal(depths(point) * depths(point));
+    }
+  }
+
+  TT_INLINE void operator()(int u, const Grid&, float* weights) const {
+    for (int cell = 0; cell < 4; ++cell) weights[cell] = weight[cell] * hat(column[cell] - u);
+  }
+};
+#endif
+
+// A view as one block sees it. The window's points count from the block's first cell.
 struct Local {
   Window window;
   Affine<float> scale;
-
-#if MODEL == FDK
-  Affine<float> depth;
-
-  TT_INLINE void fill(const Pose<float>& pose, const Pencil&, Vec<float> first, const Grid& g) {
-    scale = pose.scale.from(first), depth = pose.depth.from(first);
-    window = Window::bilinear<1>(pose.column.from(first), scale, g.nu);
-  }
-
-  template <class Visit>
-  TT_INLINE void walk(OwnColumn own, float, float, const Grid&, Visit visit) const {
-    const Split u(own(window.start), reciprocal(own(scale)));
-    const float weight = reciprocal(own(depth) * own(depth)), right = weight * u.fraction;
-    visit(u.cell(), weight - right);
-    visit(u.cell() + 1, right);
-  }
-#else
-#if MODEL == SIDDON
-  static constexpr float REACH = 0.5f;
-  Pencil view;
-
-  TT_INLINE void keep(const Pose<float>&, const Pencil& pencil) { view = pencil; }
-
-  TT_INLINE float weight(int u, float x, float y, const Grid& g) const {
-    const Line line(view, g, u);
-    const float i = line.along_x ? x : y, j = line.along_x ? y : x;
-    return fabsf(line.before(i, j) - line.before(i, j + 1));
-  }
-#else
-  static constexpr float REACH = 1;
-  Pose<float> view;
-
-  TT_INLINE void keep(const Pose<float>& pose, const Pencil&) { view = pose; }
-
-  TT_INLINE float weight(int u, float x, float y, const Grid& g) const {
-    const Interpolated::Samples<float> samples(view.ray(g, u, 0), g);
-    const Vec<float> step = samples.step, p = {samples.at.x - x, samples.at.y - y, 0};
-    const float per_step = reciprocal(float(g.step) * float(g.step));
-    const float middle = -per_step * fmaf(p.x, step.x, p.y * step.y);
-    const float half = per_step * (fabsf(step.x) + fabsf(step.y));
-    float sum = 0;
-#pragma unroll 1
-    for (float k = ceilf(middle - half); k < middle + half; k += 1) {
-      sum = fmaf(hat(fmaf(k, step.x, p.x)), hat(fmaf(k, step.y, p.y)), sum);
-    }
-    return sum;
-  }
-#endif
-
-  TT_INLINE void fill(const Pose<float>& pose, const Pencil& pencil, Vec<float> first,
-                      const Grid& g) {
-    scale = pose.scale.from(first);
-    window = Window::of<1>(pose.column.from(first), scale, g.nu, {REACH, REACH, 0}, g);
-    keep(pose, pencil);
-  }
-
-  template <class Visit>
-  TT_INLINE void walk(OwnColumn own, float x, float y, const Grid& g, Visit visit) const {
-    const int start = ceiling(own(window.start), reciprocal(own(scale)));
-#pragma unroll 1
-    for (int at = start; at < start + window.taps; ++at) {
-      const float share = weight(window.first + at, x, y, g);
-      if (share > 0) visit(at, share);
-    }
-  }
-#endif
+  Model::View view;
 };
 
 // A thread owns a ray, and multiplies it by what a weight of 1 stands for.
@@ -108,27 +112,31 @@ extern "C" __global__ void interleave_rays(const float* __restrict__ projections
 }
 
 // Shared memory holds 8 PACKS rows of `size` packs, which the caller has made large enough.
-// Only Siddon's model reads `pencils`.
-extern "C" __global__ void __launch_bounds__(256, BLOCKS)
+extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
     planar_back(const Pack* __restrict__ rays, float* volumes,
-                const Pose<float>* __restrict__ poses, const Pencil* __restrict__ pencils, Grid g,
-                Long first, Long end, int size) {
+                const Pose<float>* __restrict__ poses, const Model::View* __restrict__ views,
+                Grid g, Long first, Long end, int size) {
   extern __shared__ Pack tiles[];
   __shared__ Local locals[ROUND];
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const OwnColumn own;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, quarter = lane / 8;
+  const int own_x = warp % 2 * 8 + lane % 4 * 2, own_y = warp / 2 * 4 + lane / 4 % 2 * 2;
+  const Vec<float> middle = {own_x + 0.5f, own_y + 0.5f, 0};
   Digits block;
   const int x = block.next(ceil_div(g.nx, 16)) * 16, y = block.next(ceil_div(g.ny, 16)) * 16;
-  const float cell_x = x + own.x - g.nx / 2, cell_y = y + own.y - g.ny / 2;
+  const float corner_x = x + own_x - g.nx / 2, corner_y = y + own_y - g.ny / 2;
 
-  Pack sum[PACKS] = {};
+  Pack sum[4][PACKS] = {};
   for (int view = 0; view < g.views; view += 8) {
     __syncthreads();
     if (view % ROUND == 0) {
-      const int own_view = view + threadIdx.x;
-      if (threadIdx.x < ROUND && own_view < g.views) {
-        locals[threadIdx.x].fill(poses[own_view], pencils[own_view],
-                                 voxel_centre<float>(g, x, y, 0), g);
+      if (threadIdx.x < min(ROUND, g.views - view)) {
+        const Pose<float>& pose = poses[view + threadIdx.x];
+        const Vec<float> start = voxel_centre<float>(g, x, y, 0),
+                         reach = {REACH + 0.5f, REACH + 0.5f, 0};
+        const Affine<float> scale = pose.scale.from(start);
+        locals[threadIdx.x] = {
+            Window::of<1>(pose.column.from(start), scale, g.nu, reach, g, MODEL == FDK), scale,
+            views[view + threadIdx.x]};
       }
       __syncthreads();
     }
@@ -147,18 +155,37 @@ extern "C" __global__ void __launch_bounds__(256, BLOCKS)
     }
     finish_copies();
     __syncthreads();
-    for (int i = 0; i < min(8, g.views - view); ++i) {
-      if (!group[i].window.size) continue;
-      group[i].walk(own, cell_x, cell_y, g, [&](int at, float weight) {
-        for (int p = 0; p < PACKS; ++p) sum[p].add(tiles[(i * PACKS + p) * size + at], weight);
-      });
+
+    for (int i = quarter; i < min(8, g.views - view); i += 4) {
+      const Window window = group[i].window;
+      if (!window.size) continue;
+      const Model model{group[i].view, corner_x, corner_y};
+      const int start = ceiling(window.start(middle), reciprocal(group[i].scale(middle)));
+      const Pack* ray = tiles + i * PACKS * size + start;
+#pragma unroll 1
+      for (int tap = 0; tap < window.taps; ++tap, ++ray) {
+        float weights[4];
+        model(window.first + start + tap, g, weights);
+        for (int p = 0; p < PACKS; ++p) {
+          const Pack pack = ray[p * size];
+          for (int cell = 0; cell < 4; ++cell) sum[cell][p].add(pack, weights[cell]);
+        }
+      }
     }
   }
 
-  if (x + own.x >= g.nx || y + own.y >= g.ny) return;
+  const int at_x = x + own_x + quarter % 2,
+            at_y = y + own_y + quarter / 2;  // a quarter writes a cell
   for (int k = 0; k < WIDTH; ++k) {
+    float own = 0;
+    for (int cell = 0; cell < 4; ++cell) {
+      float total = sum[cell][k / PACK].item[k % PACK];
+      total += __shfl_xor_sync(WARP, total, 8);
+      total += __shfl_xor_sync(WARP, total, 16);
+      if (cell == quarter) own = total;
+    }
     const Long image = Images{first, end}.number(block.rest, k);
-    if (image < end)
-      volumes[(image * g.ny + y + own.y) * g.nx + x + own.x] = sum[k / PACK].item[k % PACK];
+    if (at_x < g.nx && at_y < g.ny && image < end)
+      volumes[(image * g.ny + at_y) * g.nx + at_x] = own;
   }
 }

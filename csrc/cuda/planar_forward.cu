@@ -60,7 +60,8 @@ TT_INLINE Pack project(const Pack* packs, const Pencil& pencil, const Grid& g, i
   unsigned slab = settled(first * copy.pitch - unsigned(MAGIC_BITS) * PACKS);
   float i = first;
   Pack sum = {};
-#pragma unroll 4
+  constexpr int unroll = UNROLL;
+#pragma unroll unroll
   for (int left = end - first; left > 0; --left) {
     const float face = track.nearest_face(i),
                 below = fmaf(line.before(i, face - MAGIC), sign, offset);
@@ -101,7 +102,7 @@ TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u
 using View = Pose<float>;
 
 TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u) {
-  const Strip strip(pose, g, u);
+  const Strip<1> strip(pose, g, u);
   const Copy copy(packs, g, strip.along_x);
   Pack sum = {};
   for (int slab = -(strip.slabs / 2); slab < strip.slabs - strip.slabs / 2; ++slab) {
@@ -109,15 +110,16 @@ TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u
     const Pack* cell = copy.origin + slab * copy.pitch + int(j) * PACKS;
 #pragma unroll 1
     for (int k = 0; k < strip.width; ++k, j += 1, cell += PACKS) {
-      const float weight = strip.weight(slab, j);
-      if (weight > 0) sum.add(cell->load(), weight);
+      float weight;
+      if (strip.weigh(slab, j, &weight)) sum.add(cell->load(), weight);
     }
   }
   return sum;
 }
 #endif
 
-extern "C" __global__ void __launch_bounds__(PACKS * COLUMNS * VIEWS)
+extern "C" __global__ void __launch_bounds__(PACKS * COLUMNS * VIEWS,
+                                             WIDTH > 8 ? 32 * WARPS / (PACKS * COLUMNS * VIEWS) : 1)
     planar_forward(const Pack* __restrict__ packs, float* projections,
                    const View* __restrict__ views, Grid g, Long first, Long end) {
   Digits block;

@@ -1,8 +1,8 @@
 // How the forward kernels for upright panels share out the pixels. Constants: RAYS a lane; COLUMNS
 // and VIEWS a block; SWEEP.
 //
-// A warp owns 32 RAYS rows of one detector column. The warps of a block keep in step to share L1,
-// and SWEEP blocks of neighbouring views start together to share L2.
+// A warp owns 32 RAYS rows of `span` detector columns. The warps of a block keep in step to share
+// L1, and SWEEP blocks of neighbouring views start together to share L2.
 #pragma once
 
 #include "device.h"
@@ -14,10 +14,10 @@ struct OwnRows {
   int view, u, first_row;
   bool exists;
 
-  TT_INLINE OwnRows(const Grid& g) {
+  TT_INLINE OwnRows(const Grid& g, int span = 1) {
     Digits block;
     view = block.next(SWEEP) * VIEWS + threadIdx.z;
-    u = block.next(ceil_div(g.nu, COLUMNS)) * COLUMNS + threadIdx.y;
+    u = (block.next(ceil_div(g.nu, COLUMNS * span)) * COLUMNS + threadIdx.y) * span;
     view += block.next(ceil_div(g.views, SWEEP * VIEWS)) * SWEEP * VIEWS;
     first_row = block.next(ceil_div(g.nv, 32 * RAYS)) * 32 * RAYS;
     item = block.rest;
@@ -26,9 +26,10 @@ struct OwnRows {
 
   TT_INLINE int row(int ray) const { return first_row + 32 * ray + threadIdx.x; }
 
-  TT_INLINE void store(float* projections, const Grid& g, int ray, float value) const {
-    if (exists && row(ray) < g.nv)
-      projections[((item * g.views + view) * g.nv + row(ray)) * g.nu + u] = value;
+  TT_INLINE void store(float* projections, const Grid& g, int ray, int column, float value) const {
+    if (exists && row(ray) < g.nv && u + column < g.nu) {
+      projections[((item * g.views + view) * g.nv + row(ray)) * g.nu + u + column] = value;
+    }
   }
 };
 

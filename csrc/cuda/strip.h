@@ -1,16 +1,18 @@
 // For the voxel-driven model on an upright panel: the cells of the xy plane whose centres land
-// within a pixel of one detector column. They lie between the lines of its two neighbours.
+// within a pixel of COUNT detector columns. They lie between the lines of the columns on either
+// side.
 #pragma once
 
 #include "window.h"
 
 namespace tt {
 
+template <int COUNT>
 struct Strip {
   bool along_x;
   int slabs, cells;  // along the major and the minor axis
   int width;         // the most cells in one slab
-  // Functions of (slab, cell) in centred coordinates, with the column counted from this one.
+  // Functions of (slab, cell) in centred coordinates, with the column counted from the middle one.
   struct Linear {
     float per_slab, per_cell, constant;
     TT_INLINE float operator()(float i, float j) const {
@@ -20,7 +22,7 @@ struct Strip {
   float at[2], slope[2];  // of the two lines
 
   TT_INLINE Strip(const Pose<float>& pose, const Grid& g, int u) {
-    const Affine<float> own = shifted(pose.column, pose.scale, u);
+    const Affine<float> own = shifted(pose.column, pose.scale, u + 0.5f * (COUNT - 1));
     along_x = fabsf(own.y) >= fabsf(own.x);
     slabs = along_x ? g.nx : g.ny, cells = along_x ? g.ny : g.nx;
     auto linear = [&](Affine<float> a) {
@@ -29,7 +31,8 @@ struct Strip {
     column = linear(own), row = linear(pose.row), scale = linear(pose.scale),
     depth = linear(pose.depth);
     for (int k = 0; k < 2; ++k) {
-      const float side = 2 * k - 1, inverse = -1 / fmaf(side, scale.per_cell, column.per_cell);
+      const float side = (k - 0.5f) * (COUNT + 1),
+                  inverse = -1 / fmaf(side, scale.per_cell, column.per_cell);
       at[k] = fmaf(side, scale.constant, column.constant) * inverse;
       slope[k] = fmaf(side, scale.per_slab, column.per_slab) * inverse;
     }
@@ -44,9 +47,13 @@ struct Strip {
     return clamp(ceilf(low), float(-(cells / 2)), float(cells - cells / 2 - width));
   }
 
-  TT_INLINE float weight(float i, float j) const {
-    const float distance = depth(i, j), share = hat(column(i, j) * reciprocal(scale(i, j)));
-    return share > 0 ? share * reciprocal(distance * distance) : 0;
+  // A cell's weight for each column. Returns whether any is not zero.
+  TT_INLINE bool weigh(float i, float j, float* weights) const {
+    const float at = column(i, j) * reciprocal(scale(i, j)),
+                weight = reciprocal(depth(i, j) * depth(i, j));
+    for (int c = 0; c < COUNT; ++c)
+      weights[c] = weight * hat(COUNT > 1 ? at + (0.5f * (COUNT - 1) - c) : at);
+    return fabsf(at) < 0.5f * (COUNT + 1);
   }
 };
 

@@ -7,11 +7,9 @@ using namespace tt;
 // round.
 extern "C" __global__ void to_columns(const REAL* __restrict__ volumes, REAL* columns, Grid g,
                                       Long margin, Long before, Long pitch) {
-  const Long width = g.nx + 2 * margin;
-  transpose(columns, pitch, width * (g.ny + 2 * margin), [&](Long item, Long z, Long column) {
-    const unsigned x = column % width - margin, y = column / width - margin;
-    const bool inside = x < g.nx && y < g.ny && unsigned(z - before) < g.nz;
-    return inside ? volumes[((item * g.nz + z - before) * g.ny + y) * g.nx + x] : 0;
+  const Long count = (g.nx + 2 * margin) * (g.ny + 2 * margin);
+  transpose(columns, pitch, count, [&](Long item, Long z, Long column) {
+    return padded_voxel(volumes, g, item, z - before, column, margin);
   });
 }
 

@@ -6,6 +6,17 @@
 
 namespace tt {
 
+// The voxel of slice z in a column that is counted over the xy plane with a margin of zeros.
+template <class T>
+TT_INLINE T padded_voxel(const T* __restrict__ volumes, const Grid& g, Long item, Long z,
+                         Long column, Long margin) {
+  const Long width = g.nx + 2 * margin;
+  const unsigned x = column % width - margin, y = column / width - margin;
+  return x < g.nx && y < g.ny && unsigned(z) < g.nz
+             ? volumes[((item * g.nz + z) * g.ny + y) * g.nx + x]
+             : 0;
+}
+
 // output[matrix][column][row] = read(matrix, row, column), for `rows` x `columns` matrices.
 template <class T, class Read>
 TT_INLINE void transpose(T* output, Long rows, Long columns, Read read) {

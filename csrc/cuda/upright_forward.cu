@@ -111,6 +111,6 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, 32 / (COLUMNS
 
   for (int r = 0; r < RAYS; ++r) {
     const float dz = (own.row(r) - pencil.level_row) * pencil.dz_per_v;
-    own.store(projections, g, r, sum[r] * line.unit(g, dz));
+    own.store(projections, g, r, 0, sum[r] * line.unit(g, dz));
   }
 }

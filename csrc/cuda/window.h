@@ -57,25 +57,26 @@ struct Extent {
   static TT_INLINE float rounding(int count) { return 0.005f + 1e-6f * count; }
 };
 
-// For a gather over rays. Those that pass within `reach` of a voxel's centre are among the `taps`
-// pixels from ceil(start / scale), counted from `first`. The block needs `size` pixels, or none.
+// For a gather over rays. Those that pass within `reach` of a voxel's centre, or `spread` pixels
+// further out, are among the `taps` pixels from ceil(start / scale), counted from `first`. The
+// block needs `size` pixels, or none.
 struct Window {
   Affine<float> start;
   int first, size, taps;
 
   template <int DEPTH>
   static TT_INLINE Window of(Affine<float> pixel, Affine<float> scale, int count, Vec<float> reach,
-                             const Grid& g) {
+                             const Grid& g, float spread = 0) {
     const Extent<DEPTH> extent(pixel, scale, count);
     const float slack = 0.005f + 2e-7f * (g.nx + g.ny + g.nz);  // covers the rays' own rounding
     auto half_width = [&](float at) {
-      const Affine<float> a = shifted(pixel, scale, clamp(at, 0.f, count - 1.f));
+      const Affine<float> a = shifted(pixel, scale, clamp(at, -1.f, float(count)));
       return (fabsf(a.x) * (reach.x + slack) + fabsf(a.y) * (reach.y + slack) +
               fabsf(a.z) * (reach.z + slack)) *
                  reciprocal(extent.nearest) +
-             extent.rounding(count);
+             (spread + extent.rounding(count));
     };
-    const float most = fmaxf(half_width(0), half_width(count));
+    const float most = fmaxf(half_width(-1), half_width(count));
     const float half = fmaxf(half_width(extent.low - most), half_width(extent.high + most));
     const int first = ceil_int(extent.low - half), taps = int(2 * half) + 1;
     const bool seen = extent.high + half >= 0 && first < count;

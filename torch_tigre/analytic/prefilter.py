@@ -11,7 +11,7 @@ import torch
 from ..backends.constants import Constant
 from ..scan.core import Scan
 from . import filters
-from .weights import Weights, fdk_weights
+from .weights import Weights, fdk_weights, product
 
 _CHUNK_FLOOR = 32 << 20  # bytes that a chunk may take, however small the data
 _SWITCHES = {"None": None, "True": True, "False": False}
@@ -53,7 +53,7 @@ class Prefilter(NamedTuple):
         """Fill `target`, a chunk of views at a time. Both are (..., views, nv, width)."""
         weights = self.weights(scan)
         length, factors = filters.padded_length(weights.width), weights.factors.parts_like(source)
-        same = _product(*factors) if all(f.shape[0] == 1 for f in factors) else None
+        same = product(*factors) if all(f.shape[0] == 1 for f in factors) else None
         if self.window:
             spectrum = torch.view_as_complex(
                 _spectrum(self.window, self.cutoff, length).like(source)
@@ -63,12 +63,12 @@ class Prefilter(NamedTuple):
             slice(weights.width),
         )
 
-        for views in chunks(scan, source, length):
+        for views in chunks(scan, source, length, 1 if transposed else 2):
             pairs = 2 - (views.stop - views.start) % 2, -1
             rows, result = (t[..., views, :, :].unflatten(-3, pairs) for t in (source, target))
             weight = same
             if weight is None:
-                weight = _product(
+                weight = product(
                     *(f[views].unflatten(0, pairs) if len(f) > 1 else f for f in factors)
                 )
             if not self.window:
@@ -89,21 +89,20 @@ class Prefilter(NamedTuple):
             del line
 
 
-def chunks(scan: Scan, projections: torch.Tensor, length: int) -> list[slice]:
+def chunks(scan: Scan, projections: torch.Tensor, length: int, volumes: int = 1) -> list[slice]:
     """Slices of views, all even but for a last single view.
 
-    Two padded copies of one fit into a fifth of the projections' memory plus the volumes'.
+    Two padded copies of one fit into a fifth of the projections' memory plus `volumes` times the
+    volumes'. Going forward, the room for the result is free as well.
     """
     views, nv, nu = scan.projection_shape
     item = projections.numel() // math.prod(projections.shape[-3:]) * projections.element_size()
-    budget = max(_CHUNK_FLOOR, item * (views * nv * nu // 5 + math.prod(scan.volume_shape)))
+    budget = max(
+        _CHUNK_FLOOR, item * (views * nv * nu // 5 + volumes * math.prod(scan.volume_shape))
+    )
     count = -(-(views // 2) // max(1, budget // (4 * item * nv * length)))
     ends = [2 * (views // 2 * i // count) for i in range(1, count + 1)] + [views] * (views % 2)
     return [slice(*pair) for pair in itertools.pairwise([0, *ends])]
-
-
-def _product(by_column: torch.Tensor, by_row: torch.Tensor, *squares: torch.Tensor) -> torch.Tensor:
-    return (squares[0] + squares[1]).rsqrt_() * by_row * by_column
 
 
 def _unpaired(line: torch.Tensor, columns: slice, parts: int) -> torch.Tensor:

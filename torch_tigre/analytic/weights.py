@@ -7,28 +7,35 @@ that is the usual formula. It stays exact when the panel is turned about its col
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import torch
 
 from ..backends.constants import Constant
 from ..scan.core import Scan, Vectors
 from . import redundancy
 
+Array = TypeVar("Array", np.ndarray, torch.Tensor)
+
+_SMALL = 1 << 16  # this many weights are sooner sent to a GPU than computed there
 _ITERATE = "Use an iterative method, such as CGLS, for this scan."
 
 
 class Weights(NamedTuple):
-    """A ray's weight is by_column · by_row / sqrt(column_square + row_square).
-
-    The first axis of each is the view, and has length 1 where all views agree.
-    """
-
-    factors: Constant  # those four, shaped (views, 1, nu) or (views, nv, 1)
+    factors: Constant  # for `product`. The first axis is the view, or 1 long where all views agree.
     before: int  # columns of zeros that extend a half fan's short side, before the first
     width: int  # of the extended panel
     table: np.ndarray  # its vectors
     doubts: list[str]
+
+
+def product(*factors: Array) -> Array:
+    """Each ray's weight, from factors shaped (views, 1, nu) and (views, nv, 1), or from itself."""
+    if len(factors) == 1:
+        return factors[0]
+    by_column, column_square, by_row, row_square = factors
+    return (column_square + row_square) ** -0.5 * by_row * by_column
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -101,13 +108,12 @@ def fdk_weights(scan: Scan, parker: bool | None, wang: bool | None) -> Weights:
             min(2 * nu, math.ceil(max(0, (s * 2 * axis_column).max() - 1e-6))) for s in (-1, 1)
         )
     vectors = Vectors(w.source, w.centre + (after - before) / 2 * w.u, w.u, w.v, pivot, w.isocentre)
+    factors = [_once(f)[:, None, :] for f in (by_column * share, column_square)]
+    factors += [_once(f)[:, :, None] for f in (by_row, row_square)]
+    if np.broadcast(*factors).size <= _SMALL:
+        factors = [product(*factors)]
     return Weights(
-        Constant(
-            _once(by_column * share)[:, None, :],
-            _once(by_row)[:, :, None],
-            _once(column_square)[:, None, :],
-            _once(row_square)[:, :, None],
-        ),
+        Constant(*factors),
         before,
         before + nu + after,
         np.stack(vectors, 1),

@@ -22,7 +22,7 @@ class Choice(NamedTuple):
 
 
 def choose(scan: Scan, model: str, shared: int) -> Choice:
-    """The family for float32 data, if a block may take `shared` bytes. Float64 is always generic."""
+    """The family for float32 data, if a block may take `shared` bytes. Float64 is generic."""
     r = scan.derived(tables.rays)
     (_, ny, nx), (nv, nu) = scan.volume_shape, scan.panel_shape
     if max((nx + 4) * (ny + 4) * 8, nu * max(nv, 4)) >= 2**31:  # tuned kernels count in int
@@ -35,13 +35,19 @@ def choose(scan: Scan, model: str, shared: int) -> Choice:
         return Choice("generic" if not fits else "upright" if upright else "oblique")
     if not scan.parallel and -r.start.min() > _FARTHEST_SOURCE and model == "Siddon":
         return Choice("generic")
-    if model == "Siddon" and upright and not scan.parallel and (reach := _upright_reach(scan, r)):
-        return Choice("upright", reach)
     padded = math.prod(n + 4 for n in scan.volume_shape)
     compact = padded < min(2**31, max(2**22, 2 * math.prod(scan.volume_shape)))
-    return Choice(
-        "oblique" if compact and windows.ray_tile(scan, model)[1] <= shared else "generic"
-    )
+    oblique = compact and windows.ray_tile(scan, model)[1] <= shared
+    reach = _upright_reach(scan, r) if model == "Siddon" and upright and not scan.parallel else 0
+    if reach and not (oblique and _is_slit(scan, r)):
+        return Choice("upright", reach)
+    return Choice("oblique" if oblique else "generic")
+
+
+def _is_slit(scan: Scan, r: tables.Rays) -> bool:
+    """Whether a view sees few of many slices, as on a helix, so that lanes along z would idle."""
+    seen = scan.panel_shape[0] * np.abs(r.scale[:, 3] / r.row[:, 2]).max()
+    return bool(seen < min(48, scan.volume_shape[0] / 3))
 
 
 def _is_upright(scan: Scan, r: tables.Rays, model: str) -> bool:

@@ -40,6 +40,8 @@ class Constant:
         return staged.cuda(non_blocking=True)
 
     def parts_like(self, tensor: torch.Tensor) -> list[torch.Tensor]:
-        """As `like`, for several arrays."""
+        """As `like`, for each array."""
+        if len(self._sizes) == 1:
+            return [self.like(tensor)]
         parts = self.like(tensor).split_with_sizes(self._sizes)
         return [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]

@@ -24,8 +24,8 @@ VARIANTS: dict[str, dict[str, tuple[Any, ...]]] = {
     "upright_adjoint": {"SLICES": (1, 2, 4, 8)},
     "voxel_forward": {"RAYS": (1, 2, 3, 4)},
     "voxel_back": {"SLICES": (4, 16, 32), "UPRIGHT": (0, 1), "VECTOR": (1, 4)},
-    "oblique_forward": _OBLIQUE,
-    "oblique_back": _OBLIQUE,
+    "oblique_forward": _OBLIQUE | {"PAIRS": (0, 1)},
+    "oblique_back": _OBLIQUE | {"GROUP": (1, 2)},
     "planar_forward": _PLANAR,
     "planar_back": _PLANAR,
 }
@@ -33,19 +33,18 @@ VARIANTS: dict[str, dict[str, tuple[Any, ...]]] = {
 # Block shapes, which a kernel and its launch must agree on. Tuned on an H100.
 TILES: dict[str, dict[str, int]] = {
     "upright_forward": {"COLUMNS": 4, "VIEWS": 2, "SWEEP": 8},
-    "upright_adjoint": {"TILE_X": 4, "TILE_Y": 4, "PATCH": 4, "WARPS": 32},
-    "voxel_forward": {"COLUMNS": 4, "VIEWS": 2, "SWEEP": 8},
+    "upright_adjoint": {"TILE_X": 4, "TILE_Y": 4, "PATCH": 4, "WARPS": 32, "HOIST": 0},
+    "voxel_forward": {"COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 4, "WARPS": 32},
     "oblique_forward": {
         "THREADS": 256,
         "SWEEP": 8,
-        "ROWS": 32,
+        "ROWS": 16,
         "VIEWS": 2,
-        "WARPS": 32,
+        "WARPS": 48,
         "UNROLL": 4,
     },
-    "oblique_back": {"SLICES": 8, "GROUP": 2, "PITCH": 4, "BLOCKS": 4, "UNROLL": 1},
-    "planar_forward": {"COLUMNS": 32, "VIEWS": 2},
-    "planar_back": {"BLOCKS": 4},
+    "oblique_back": {"SLICES": 8, "PITCH": 4, "BLOCKS": 4},
+    "planar_forward": {"COLUMNS": 32, "VIEWS": 2, "WARPS": 32, "UNROLL": 4},
 }
 
 

@@ -49,7 +49,7 @@ class Limits(NamedTuple):
 @functools.cache
 def _limits(device: int) -> Limits:
     attributes = import_cupy().cuda.Device(device).attributes
-    # With over half of a large multiprocessor's memory, a block would have nobody to hide its waits.
+    # With over half of a large multiprocessor's memory, a block would have none to hide its waits.
     shared = min(attributes["MaxSharedMemoryPerBlockOptin"], 112 << 10) - _STATIC_SHARED
     return Limits(attributes["MultiProcessorCount"], shared)
 

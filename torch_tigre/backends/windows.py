@@ -22,9 +22,9 @@ def voxel_tile(scan: Scan, slices: int) -> tuple[int, int]:
     return pitch, pitch * rows
 
 
-def ray_tile(scan: Scan, model: str) -> tuple[int, int]:
+def ray_tile(scan: Scan, model: str, group: int = 2) -> tuple[int, int]:
     """The rays in a tile of oblique_back.cu, and its bytes."""
-    slices, group, pitch, *_ = TILES["oblique_back"].values()
+    slices, pitch, *_ = TILES["oblique_back"].values()
     rows, columns = _window(scan, slices, _REACH[model], _REACH[model] + (group - 1) / 2)
     rays = rows * ((columns + 7 - pitch) // 8 * 8 + pitch)
     return rays, rays * (16 if model == "Siddon" else 32)
@@ -32,7 +32,7 @@ def ray_tile(scan: Scan, model: str) -> tuple[int, int]:
 
 def planar_tile(scan: Scan, model: str) -> int:
     """The rays in a tile of planar_back.cu. Eight such take 32 bytes a ray and image."""
-    return _window(scan, 1, _REACH[model], 0)[1]
+    return _window(scan, 1, _REACH[model] + 0.5, 0)[1] + 2 * (model == "FDK")
 
 
 def _window(scan: Scan, slices: int, reach: float, reach_z: float) -> tuple[int, int]:
@@ -55,9 +55,9 @@ def _window(scan: Scan, slices: int, reach: float, reach_z: float) -> tuple[int,
             slopes = (pixel - edge * r.scale for edge in (-beyond, count + beyond))
             return max((change(a, sideways * math.sqrt(2), up) / nearest).max() for a in slopes)
 
-        half = pixels(reach + slack, reach_z + slack, 0)
+        half = pixels(reach + slack, reach_z + slack, 1)
         return min(
-            int(pixels(15, slices - 1, half + 2) + 2 * half + 3.05 + 5e-6 * count), _TOO_MANY
+            int(pixels(15, slices - 1, half + 3) + 2 * half + 3.05 + 5e-6 * count), _TOO_MANY
         )
 
     return size(r.row, scan.panel_shape[0]), size(r.column, scan.panel_shape[1])

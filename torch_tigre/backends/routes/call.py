@@ -37,7 +37,7 @@ class Call:
         return self.scan.derived(tables.pencils).like(self.source)
 
     def columns(self, margin: int = 0, before: int = 0, pitch: int = 0) -> torch.Tensor:
-        """The source volumes with z fastest, `margin` zeros around x and y, and `before` below z."""
+        """The source with z fastest, `margin` zeros around x and y, and `before` below z."""
         count, pitch = (self.ny + 2 * margin) * (self.nx + 2 * margin), pitch or self.nz
         if pitch == 1:
             return self.source

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...scan.core import Scan
+from .. import tables
 from ..kernels import TILES, VARIANTS
 from ..windows import ray_tile, voxel_tile
 from .call import Call, tiles
@@ -16,16 +17,33 @@ def forward(call: Call) -> None:
     blocks = (
         call.batch * sweep * tiles((call.nv, rows), (call.nu, columns), (call.views, sweep * views))
     )
-    arguments = call.columns(2, 2, call.nz + 4), call.target, call.poses(), call.grid
-    call.launch(file, file, blocks, (rows, columns, views), arguments, _constants(call))
+    # Pairs are faster, and take twice the memory.
+    padded = call.batch * (call.nz + 4) * (call.ny + 4) * (call.nx + 4)
+    pairs = call.model != "Siddon" and 2 * padded < 1.25 * (
+        call.source.numel() + call.target.numel()
+    )
+    constants = _constants(call) | {"PAIRS": int(pairs)}
+    if pairs:
+        volumes = call.source.new_empty(2 * padded)
+        squares = call.batch * tiles(((call.ny + 4) * (call.nx + 4), 32), (call.nz + 4, 32))
+        call.launch(
+            file, "make_pairs", squares, (32, 8), (call.source, volumes, call.grid), constants
+        )
+    else:
+        volumes = call.columns(2, 2, call.nz + 4)
+    arguments = volumes, call.target, call.poses(), call.grid
+    call.launch(file, file, blocks, (rows, columns, views), arguments, constants)
 
 
 def adjoint(call: Call) -> None:
     file = "oblique_back"
-    records, shared = call.scan.derived(ray_tile, call.model)
+    group = VARIANTS[file]["GROUP"][
+        -1 if call.model != "Siddon" or call.scan.derived(_slanted) else 0
+    ]
+    records, shared = call.scan.derived(ray_tile, call.model, group)
     blocks = call.batch * tiles((call.nx, 16), (call.ny, 16), (call.nz, TILES[file]["SLICES"]))
     arguments = call.source, call.target, call.poses(), call.grid, np.int32(records)
-    call.launch(file, file, blocks, (256,), arguments, _constants(call), shared)
+    call.launch(file, file, blocks, (256,), arguments, _constants(call) | {"GROUP": group}, shared)
 
 
 def voxel_back(call: Call) -> None:
@@ -45,6 +63,13 @@ def voxel_back(call: Call) -> None:
 def _constants(call: Call) -> dict[str, int]:
     siddon = call.model == "Siddon"
     return {"SIDDON": int(siddon), "PARALLEL": int(siddon and call.scan.parallel)}
+
+
+def _slanted(scan: Scan) -> bool:
+    """Whether the cells of a slice land on many rows, so that their loads collide in the banks."""
+    r = scan.derived(tables.rays)
+    middle = r.row - (scan.panel_shape[0] - 1) / 2 * r.scale
+    return bool(np.mean(np.hypot(middle[:, 0], middle[:, 1]) / r.scale[:, 3]) > 0.25)
 
 
 def _quickest_tile(scan: Scan, columns: int, processors: int, shared: int) -> tuple[int, ...]:

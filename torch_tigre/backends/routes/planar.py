@@ -11,7 +11,7 @@ _WORKSPACE_FLOOR = 32 << 20  # bytes that the interleaved copy may take, however
 
 def forward(call: Call) -> None:
     file = "planar_forward"
-    columns, views = TILES[file].values()
+    columns, views, *_ = TILES[file].values()
     width = cheapest(VARIANTS[file]["WIDTH"], call.batch * call.nz, 1, 6)
     constants = {"WIDTH": width, "MODEL": call.model.upper()}
     lanes, cells = tiles((width, 4)), (call.ny + 4) * (call.nx + 4)
@@ -35,20 +35,20 @@ def back(call: Call) -> None:
     width = cheapest(fitting, call.batch * call.nz, 1, 6)
     constants = {"WIDTH": width, "MODEL": call.model.upper()}
     poses = call.poses()
-    pencils = call.pencils() if call.model == "Siddon" else poses
+    views = call.pencils() if call.model == "Siddon" else poses
     chunks = _chunks(call, width, call.views * call.nu)
     rays = call.source.new_empty(chunks[0][0] * width * call.views * call.nu)
     for groups, *images in chunks:
         arguments = call.source, rays, poses, call.grid, *images
         blocks = groups * call.views * tiles((call.nu, 128))
         call.launch(file, "interleave_rays", blocks, (128,), arguments, constants)
-        arguments = rays, call.target, poses, pencils, call.grid, *images, np.int32(size)
+        arguments = rays, call.target, poses, views, call.grid, *images, np.int32(size)
         blocks = groups * tiles((call.nx, 16), (call.ny, 16))
         call.launch(file, file, blocks, (256,), arguments, constants, 32 * size * width)
 
 
 def _chunks(call: Call, width: int, floats: int) -> list[tuple[int, int, int]]:
-    """Runs of images whose copies, of `floats` each, fit in the source's size: (groups, first, end)."""
+    """(groups, first, end) for runs of images whose copies, `floats` each, fit in the source."""
     images = call.batch * call.nz
     step = width * max(1, max(_WORKSPACE_FLOOR, call.source.nbytes) // (4 * floats * width))
     runs = ((first, min(first + step, images)) for first in range(0, images, step))

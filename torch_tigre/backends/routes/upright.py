@@ -33,7 +33,10 @@ def voxel_forward(call: Call) -> None:
 
 
 def _launch_by_rows(call: Call, file: str, arguments: tuple[Any, ...]) -> None:
-    columns, views, sweep = TILES[file].values()
+    columns, views, sweep, *_ = TILES[file].values()
+    span = TILES[file].get("SPAN", 1)
     rays = cheapest(VARIANTS[file]["RAYS"], call.nv, 32, 1)
-    blocks = sweep * tiles((call.nu, columns), (call.views, sweep * views), (call.nv, 32 * rays))
+    blocks = sweep * tiles(
+        (call.nu, span * columns), (call.views, sweep * views), (call.nv, 32 * rays)
+    )
     call.launch(file, file, call.batch * blocks, (32, columns, views), arguments, {"RAYS": rays})
