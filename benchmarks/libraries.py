@@ -18,6 +18,17 @@ def ours(work, x, y):
     return calls | ({"fdk": lambda: A.fdk(y)} if work.circular else {})
 
 
+def our_others(work, x, y):
+    """The operators that no peer is a yardstick for."""
+    smooth = tt.Projector(work.geo, work.angles, "interpolated")
+    calls = {"interpolated": lambda: smooth(x), "interpolated.T": lambda: smooth.T(y)}
+    if work.circular:
+        y = y.detach().requires_grad_()
+        volumes = smooth.fdk(y)
+        calls["fdk backward"] = lambda: torch.autograd.grad(volumes, y, x, retain_graph=True)
+    return calls
+
+
 def astra(work, x, y):
     """Its one backprojector is voxel-driven. It is the yardstick for both of ours."""
     import astra

@@ -17,15 +17,15 @@ def wall_time(call, device):
 
 
 def median_time(call, device, seconds):
-    """Of at least three warm calls, and as many more as fit into `seconds`."""
+    """Of three warm calls, or as many as fit into `seconds`. One is enough at 500 ms."""
     times = []
-    while len(times) < 3 or sum(times) < 1e3 * seconds:
+    while sum(times) < 1e3 * seconds or (len(times) < 3 and min(times, default=0) < 500):
         times.append(wall_time(call, device))
     return statistics.median(times)
 
 
 def peak_memory(call):
-    """MiB of GPU memory that a call takes beyond its input: torch's peak, plus anybody else's.
+    """MiB of GPU memory that a call takes beyond its input and output: torch's, plus any other.
 
     The second is polled from the driver, so it can miss a short peak.
     """
@@ -40,10 +40,13 @@ def peak_memory(call):
 
     torch.cuda.synchronize()
     torch.cuda.reset_peak_memory_stats()
-    before, samples, done = torch.cuda.memory_allocated(), [outside_torch()], threading.Event()
+    samples, done = [outside_torch()], threading.Event()
     poller = threading.Thread(target=poll)
     poller.start()
-    wall_time(call, "cuda")
+    output = call()
+    torch.cuda.synchronize()
     done.set()
     poller.join()
-    return (torch.cuda.max_memory_allocated() - before + max(samples) - samples[0]) / 2**20
+    inside = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    del output
+    return (inside + max(samples) - samples[0]) / 2**20

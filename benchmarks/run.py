@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 
 import torch
-from libraries import LIBRARIES
+from libraries import LIBRARIES, our_others
 from measure import median_time, peak_memory
 from workloads import MAIN, WORKLOADS
 
@@ -26,22 +26,30 @@ def data(work, device):
     return volumes, tt.Ax(volumes, work.geo, work.angles)
 
 
-def results(name, libraries, device, seconds):
+def results(name, libraries, device, args):
     work = WORKLOADS[name]
     x, y = data(work, device)
+    steps = tt.Ax(torch.ones_like(x), work.geo, work.angles).sum() / work.geo.dVoxel[2]
+    facts = {"workload": name, "steps": float(steps), "data MiB": (x.nbytes + y.nbytes) / 2**20}
     for library in libraries:
-        for operator, call in LIBRARIES[library](work, x, y).items():
-            row = {"workload": name, "library": library, "operator": operator}
-            output = call()
+        calls = LIBRARIES[library](work, x, y)
+        if library == OURS and args.more:
+            calls |= our_others(work, x, y)
+        for operator, call in calls.items():
+            row, output = facts | {"library": library, "operator": operator}, call()
             if operator == "Ax" and torch.is_tensor(output):  # shows that it is the same scan
                 row["difference"] = float(torch.dist(output, y) / y.norm())
             del output
-            row["ms"] = median_time(call, device, seconds)
+            row["ms"] = median_time(call, device, args.seconds)
             yield row | ({"MiB": peak_memory(call)} if device == "cuda" else {})
 
 
 def table(rows, libraries):
-    """Markdown: ms, MiB in brackets, and for peers how many times our time that is."""
+    """Markdown: ms, MiB in brackets, and for peers how many times our time that is.
+
+    For the other workloads, ours is followed by its time for each voxel that a ray crosses, over
+    that of the nearest main workload, if that ran too.
+    """
     found = {(row["workload"], row["operator"], row["library"]): row for row in rows}
 
     def cell(key, library):
@@ -49,7 +57,10 @@ def table(rows, libraries):
         if row is None:
             return ""
         ratio = "" if row is ours else f", {row['ms'] / ours['ms']:.1f}×"
-        return f"{row['ms']:.3g}" + (f" ({row['MiB']:.0f})" if "MiB" in row else "") + ratio
+        like = found.get((WORKLOADS[key[0]].like, key[1], OURS))
+        if like and row is ours:
+            ratio = f", {row['ms'] / row['steps'] * like['steps'] / like['ms']:.1f}× a step"
+        return f"{row['ms']:.4g}" + (f" ({row['MiB']:.0f})" if "MiB" in row else "") + ratio
 
     lines = [["workload", "operator", *libraries], ["---"] * (2 + len(libraries))]
     keys = [key[:2] for key in found if key[2] == OURS]
@@ -62,6 +73,8 @@ def main():
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)}; or all")
     parser.add_argument("--peers", nargs="*", choices=list(LIBRARIES)[1:])
     parser.add_argument("--device", choices=["cuda", "cpu"])
+    parser.add_argument("--more", action="store_true", help="interpolated, and fdk's backward")
+    parser.add_argument("--deterministic", action="store_true", help="in torch's mode of that name")
     parser.add_argument("--seconds", type=float, default=0.3, help="to spend on each figure")
     parser.add_argument("--json", type=Path, default="benchmark.json")
     args = parser.parse_args()
@@ -73,7 +86,8 @@ def main():
     libraries = [OURS, *(installed if args.peers is None else args.peers)]
 
     torch.manual_seed(0)
-    rows = [row for name in names for row in results(name, libraries, device, args.seconds)]
+    torch.use_deterministic_algorithms(args.deterministic)
+    rows = [row for name in names for row in results(name, libraries, device, args)]
     threads = f"{torch.get_num_threads()} CPU threads"
     hardware = torch.cuda.get_device_name() if device == "cuda" else threads
     versions = {

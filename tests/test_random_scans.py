@@ -21,7 +21,7 @@ def scans(draw, kind):
         slices = rows = min(slices, 7) if parallel else 1
     counts = np.array([slices, draw(st.integers(1, 40)), draw(st.integers(1, 40))])
     voxel = rng.uniform(0.5, 2, 3) if draw(st.booleans()) else np.ones(3)
-    # Enough rays for a norm to mean something: in float32 a nearly level ray's z crossing is vague.
+    # Enough rays for a norm to mean something.
     size, views, columns = counts * voxel, draw(st.integers(3, 6)), draw(st.integers(12, 45))
     dso = np.linalg.norm(size) * draw(st.sampled_from([0.3, 1, 3, 20])) * rng.uniform(1, 2)
     zoom = 1 if parallel else rng.uniform(1, 3)
@@ -56,8 +56,12 @@ def test_float32_agrees_with_float64(kind, model, device, data):
     x32, y32 = x.to(device, torch.float32), y.to(device, torch.float32)
     forward, back = pair(geo, angles, model, x32)
     exact_forward, exact_back = pair(geo, angles, model, x)
-    # Float32 places a ray's passage from one slice to the next by its distance from the source.
-    tolerance = 1e-4 + 2e-7 * geo.DSO / geo.dVoxel.min()
+    # Float32 places a ray's passage from one slice to the next by its distance from the source,
+    # and has its position to a few units in the last place, which matters if it grazes a face.
+    geo.offOrigin = geo.offOrigin + 2.0**-22 * (geo.sVoxel + 32 * geo.dVoxel)
+    moved_forward, moved_back = pair(geo, angles, model, x)
+    tolerance = 5e-5 + 2e-7 * geo.DSO / geo.dVoxel.min()
+    tolerance += max(error(moved_forward(x), exact_forward(x)), error(moved_back(y), exact_back(y)))
     assert error(forward(x32), exact_forward(x)) < tolerance
     assert error(back(y32), exact_back(y)) < tolerance
     assert adjoint_gap(exact_forward, exact_back, x, y) < 1e-13

@@ -23,7 +23,7 @@ TT_INLINE void in_step(int first, int end, Body body) {
 #pragma unroll 1
   for (; first < min(latest, end); ++first) body();
   __syncwarp();
-  constexpr int unroll = UNROLL;
+  constexpr int unroll = SIDDON ? UNROLL : 8;
 #pragma unroll unroll
   for (; first < end; ++first) body();
 }

@@ -2,16 +2,16 @@
 // planar.h.
 //
 // A block owns 16 x 16 cells. Each of its eight warps copies its shadow on one view into shared
-// memory, and then all take the eight views. A thread owns 2 x 2 cells of a whole group of images,
-// which share each ray's load, in every fourth view: the quarters of a warp add up at the end.
-// Rays are [group][view][pack][u] in both memories, so that a warp reads neighbours.
+// memory, while all take the eight views before. A thread owns 2 x 2 cells of a whole group of
+// images, which share each ray's load, in every fourth view: the quarters of a warp add up at the
+// end. Rays are [group][view][pack][u] in both memories, so that a warp reads neighbours.
 #include "../siddon.h"
 #include "planar.h"
 #include "staging.h"
 
 using namespace tt;
 
-constexpr int ROUND = 32;  // views that are prepared at a time
+constexpr int ROUND = 64;  // views that are prepared at a time
 
 // A model's weights for the cells 2 dy + dx from the corner (x, y), in centred coordinates.
 #if MODEL == SIDDON
@@ -111,7 +111,38 @@ extern "C" __global__ void interleave_rays(const float* __restrict__ projections
   }
 }
 
-// Shared memory holds 8 PACKS rows of `size` packs, which the caller has made large enough.
+TT_INLINE void stage(const Window& window, const Pack* row, Pack* tile, int size, const Grid& g) {
+  const int first = window.first, count = window.size;
+  row = settled(row);
+#pragma unroll 1
+  for (int at = threadIdx.x % 32; at < count; at += 32) {
+    const bool inside = unsigned(first + at) < g.nu;
+    for (int p = 0; p < PACKS; ++p) {
+      copy_or_clear<PACK>(tile[p * size + at].item, row[p * g.nu + (inside ? first + at : 0)].item,
+                          inside);
+    }
+  }
+}
+
+// `middle` is that of the thread's cells within the block, and (x, y) their corner in the volume.
+TT_INLINE void gather(const Local& local, const Pack* tile, int size, Vec<float> middle, float x,
+                      float y, const Grid& g, Pack (*sum)[PACKS]) {
+  const Window window = local.window;
+  if (!window.size) return;
+  const Model model{local.view, x, y};
+  const int start = ceiling(window.start(middle), reciprocal(local.scale(middle)));
+#pragma unroll 1
+  for (int at = start; at < start + window.taps; ++at) {
+    float weights[4];
+    model(window.first + at, g, weights);
+    for (int p = 0; p < PACKS; ++p) {
+      const Pack pack = tile[p * size + at];
+      for (int cell = 0; cell < 4; ++cell) sum[cell][p].add(pack, weights[cell]);
+    }
+  }
+}
+
+// Shared memory holds twice 8 PACKS rows of `size` packs, which the caller has made large enough.
 extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
     planar_back(const Pack* __restrict__ rays, float* volumes,
                 const Pose<float>* __restrict__ poses, const Model::View* __restrict__ views,
@@ -126,50 +157,28 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
   const float corner_x = x + own_x - g.nx / 2, corner_y = y + own_y - g.ny / 2;
 
   Pack sum[4][PACKS] = {};
-  for (int view = 0; view < g.views; view += 8) {
+  for (int round = 0; round < g.views; round += ROUND) {
+    const int count = min(ROUND, g.views - round);
     __syncthreads();
-    if (view % ROUND == 0) {
-      if (threadIdx.x < min(ROUND, g.views - view)) {
-        const Pose<float>& pose = poses[view + threadIdx.x];
-        const Vec<float> start = voxel_centre<float>(g, x, y, 0),
-                         reach = {REACH + 0.5f, REACH + 0.5f, 0};
-        const Affine<float> scale = pose.scale.from(start);
-        locals[threadIdx.x] = {
-            Window::of<1>(pose.column.from(start), scale, g.nu, reach, g, MODEL == FDK), scale,
-            views[view + threadIdx.x]};
-      }
+    if (threadIdx.x < count) {
+      const Pose<float>& pose = poses[round + threadIdx.x];
+      const Vec<float> start = voxel_centre<float>(g, x, y, 0),
+                       reach = {REACH + 0.5f, REACH + 0.5f, 0};
+      const Affine<float> scale = pose.scale.from(start);
+      locals[threadIdx.x] = {
+          Window::of<1>(pose.column.from(start), scale, g.nu, reach, g, MODEL == FDK), scale,
+          views[round + threadIdx.x]};
+    }
+    const Pack* rows = rays + (Long(block.rest) * g.views + round) * PACKS * g.nu;
+    for (int step = -8; step < count; step += 8) {
+      finish_copies();
       __syncthreads();
-    }
-    const Local* group = locals + view % ROUND;
-    if (view + warp < g.views) {
-      const int first_u = group[warp].window.first, count = group[warp].window.size;
-      const Pack* row = rays + (Long(block.rest) * g.views + view + warp) * PACKS * g.nu;
-#pragma unroll 1
-      for (int at = lane; at < count; at += 32) {
-        const bool inside = unsigned(first_u + at) < g.nu;
-        for (int p = 0; p < PACKS; ++p) {
-          copy_or_clear<PACK>(tiles[(warp * PACKS + p) * size + at].item,
-                              row[p * g.nu + (inside ? first_u + at : 0)].item, inside);
-        }
-      }
-    }
-    finish_copies();
-    __syncthreads();
-
-    for (int i = quarter; i < min(8, g.views - view); i += 4) {
-      const Window window = group[i].window;
-      if (!window.size) continue;
-      const Model model{group[i].view, corner_x, corner_y};
-      const int start = ceiling(window.start(middle), reciprocal(group[i].scale(middle)));
-      const Pack* ray = tiles + i * PACKS * size + start;
-#pragma unroll 1
-      for (int tap = 0; tap < window.taps; ++tap, ++ray) {
-        float weights[4];
-        model(window.first + start + tap, g, weights);
-        for (int p = 0; p < PACKS; ++p) {
-          const Pack pack = ray[p * size];
-          for (int cell = 0; cell < 4; ++cell) sum[cell][p].add(pack, weights[cell]);
-        }
+      const int next = step + 8 + warp;
+      if (next < count)
+        stage(locals[next].window, rows + Long(next) * PACKS * g.nu,
+              tiles + next % 16 * PACKS * size, size, g);
+      for (int i = step + quarter; step >= 0 && i < min(step + 8, count); i += 4) {
+        gather(locals[i], tiles + i % 16 * PACKS * size, size, middle, corner_x, corner_y, g, sum);
       }
     }
   }

@@ -34,9 +34,10 @@ struct alignas(16) Passage {
 
 // TAPS is 0 where their number is not known at compile time.
 template <int TAPS>
-TT_INLINE void gather(const Passage& p, const float* heights, float* sum) {
+TT_INLINE void gather(const Passage& p, float bottom, float* sum) {
+  bottom -= p.source_z;  // exact, as source_z is rounded to allow
   for (int s = 0; s < SLICES; ++s) {
-    float z = heights[s], lower = z * p.inverse_span;
+    float z = bottom + 32 * s, lower = z * p.inverse_span;
     float upper = fmaf(z, p.inverse_span, p.inverse_span);
     float start = __fmaf_ru(unit_fma(z, p.start_per_z, p.start_at), p.last_start, MAGIC);
     const float* rays = p.rays + __float_as_int(start);
@@ -69,13 +70,13 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, WARPS / (TILE
   const float cell_x = x - g.nx / 2, cell_y = y - g.ny / 2;
   const float bottom = first_slice - g.nz / 2, height = min(32 * SLICES, g.nz - first_slice);
 
-  float sum[SLICES] = {}, heights[SLICES], source_z = 1e30f;  // heights are above the source
-  for (int pair = lane; pair - lane < g.views * reach; pair += 32) {
-    const int view = pair / reach;
+  float sum[SLICES] = {};
+  int view = lane / reach, column = lane % reach;
+  for (int pairs = g.views * reach; pairs > 0; pairs -= 32) {
     const Pencil pencil = pencils[min(view, g.views - 1)];
     int u, last;
     pencil.shadow(g, cell_x, cell_y, u, last);
-    u = min(u, g.nu) + pair % reach;
+    u = min(u, g.nu) + column;
     const Line line(pencil, g, u);
     const float i = line.along_x ? cell_x : cell_y, j = line.along_x ? cell_y : cell_x;
     const float a = line.before(i, j), b = line.before(i, j + 1), share = fabsf(a - b);
@@ -112,24 +113,23 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, WARPS / (TILE
                                    share};
     }
     __syncwarp();
+    Passage ahead = queue[0];
     for (int next = 0; next < __popc(ballot); ++next) {
-      const Passage passage = queue[next];
-      if (!HOIST || passage.source_z != source_z) {  // exact, as source_z is rounded to allow
-        source_z = passage.source_z;
-        for (int s = 0; s < SLICES; ++s) heights[s] = (bottom + lane - source_z) + 32 * s;
-        if (HOIST) __syncwarp();
-      }
+      const Passage passage = PREFETCH ? ahead : queue[next];
+      ahead = queue[(next + 1) % 32];
       if (passage.taps == 2) {
-        gather<2>(passage, heights, sum);
+        gather<2>(passage, bottom + lane, sum);
       } else if (passage.taps == 1) {
-        gather<1>(passage, heights, sum);
+        gather<1>(passage, bottom + lane, sum);
       } else if (passage.taps == 3) {
-        gather<3>(passage, heights, sum);
+        gather<3>(passage, bottom + lane, sum);
       } else {
-        gather<0>(passage, heights, sum);
+        gather<0>(passage, bottom + lane, sum);
       }
     }
     __syncwarp();
+    view += 32 / reach, column += 32 % reach;
+    if (column >= reach) view += 1, column -= reach;
   }
 
   for (int s = 0; s < SLICES; ++s) {

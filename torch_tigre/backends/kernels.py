@@ -33,7 +33,7 @@ VARIANTS: dict[str, dict[str, tuple[Any, ...]]] = {
 # Block shapes, which a kernel and its launch must agree on. Tuned on an H100.
 TILES: dict[str, dict[str, int]] = {
     "upright_forward": {"COLUMNS": 4, "VIEWS": 2, "SWEEP": 8},
-    "upright_adjoint": {"TILE_X": 4, "TILE_Y": 4, "PATCH": 4, "WARPS": 32, "HOIST": 0},
+    "upright_adjoint": {"TILE_X": 4, "TILE_Y": 4, "PATCH": 4, "WARPS": 32, "PREFETCH": 0},
     "voxel_forward": {"COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 4, "WARPS": 32},
     "oblique_forward": {
         "THREADS": 256,
@@ -44,7 +44,7 @@ TILES: dict[str, dict[str, int]] = {
         "UNROLL": 4,
     },
     "oblique_back": {"SLICES": 8, "PITCH": 4, "BLOCKS": 4},
-    "planar_forward": {"COLUMNS": 32, "VIEWS": 2, "WARPS": 32, "UNROLL": 4},
+    "planar_forward": {"COLUMNS": 16, "VIEWS": 2, "WARPS": 48, "UNROLL": 4},
 }
 
 

@@ -19,7 +19,7 @@ def voxel_tile(scan: Scan, slices: int) -> tuple[int, int]:
     """The pitch and the size, in floats, of a tile of voxel_back.cu."""
     rows, columns = _window(scan, slices, 0, 0)
     pitch = (columns + 6 + 15) // 32 * 32 + 16  # copies of 16 bytes overhang by up to 3 each way
-    return pitch, pitch * rows
+    return pitch, pitch * (rows + 1)  # a pair of slices reads three rows, even if it needs two
 
 
 def ray_tile(scan: Scan, model: str, group: int = 2) -> tuple[int, int]:
@@ -31,7 +31,7 @@ def ray_tile(scan: Scan, model: str, group: int = 2) -> tuple[int, int]:
 
 
 def planar_tile(scan: Scan, model: str) -> int:
-    """The rays in a tile of planar_back.cu. Eight such take 32 bytes a ray and image."""
+    """The rays in a tile of planar_back.cu. Sixteen such take 64 bytes a ray and image."""
     return _window(scan, 1, _REACH[model] + 0.5, 0)[1] + 2 * (model == "FDK")
 
 

@@ -30,7 +30,7 @@ def forward(call: Call) -> None:
 def back(call: Call) -> None:
     file, size = "planar_back", call.scan.derived(planar_tile, call.model)
     fitting = tuple(
-        w for w in VARIANTS[file]["WIDTH"] if 32 * size * w <= call.launch.limits.shared
+        w for w in VARIANTS[file]["WIDTH"] if 64 * size * w <= call.launch.limits.shared
     )
     width = cheapest(fitting, call.batch * call.nz, 1, 6)
     constants = {"WIDTH": width, "MODEL": call.model.upper()}
@@ -44,7 +44,7 @@ def back(call: Call) -> None:
         call.launch(file, "interleave_rays", blocks, (128,), arguments, constants)
         arguments = rays, call.target, poses, views, call.grid, *images, np.int32(size)
         blocks = groups * tiles((call.nx, 16), (call.ny, 16))
-        call.launch(file, file, blocks, (256,), arguments, constants, 32 * size * width)
+        call.launch(file, file, blocks, (256,), arguments, constants, 64 * size * width)
 
 
 def _chunks(call: Call, width: int, floats: int) -> list[tuple[int, int, int]]:
