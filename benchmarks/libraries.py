@@ -94,6 +94,42 @@ def diffct(work, x, y):
     return {"Ax": lambda: A.project(x).mT, "A.T": lambda: A.backproject(y)}
 
 
+def leap(work, x, y):
+    """Its default backprojector is nearly a transpose, and its voxel-driven one stands for Atb."""
+    from leapctype import tomographicModels
+
+    scan = read_scan(work.geo, work.angles)
+    if scan.parallel:
+        return {}
+    (nz, ny, nx), (nv, nu), w = scan.volume_shape, scan.panel_shape, scan.vectors
+    model, pitch, voxel = tomographicModels(), float(work.geo.dDetector[1]), scan.voxel_size[0]
+    panel = work.views, nv, nu, voxel if nz == 1 else pitch, pitch
+    if modular := bool(work.tilt or work.changes):
+        vectors = w.source, w.centre, w.v / pitch, w.u / pitch
+        model.set_modularbeam(*panel, *(v.astype(np.float32) for v in vectors))
+    else:
+        degrees = np.rad2deg(work.angles[:, 0]).astype(np.float32) + 90
+        orbit = (nv - 1) / 2, (nu - 1) / 2, degrees, work.geo.DSO, work.geo.DSD
+        (model.set_fanbeam if nz == 1 else model.set_conebeam)(*panel, *orbit)
+    model.set_volume(nx, ny, nz, voxel, voxel)
+    model.set_diameterFOV(2 * voxel * max(nx, ny))  # or it would skip the corners
+    model.set_gpu(x.get_device())
+    volumes, projections = torch.zeros_like(x), torch.zeros_like(y)
+
+    def each(method, projector, images, items):
+        model.set_projector(projector)
+        for pair in zip(images, items, strict=True):
+            method(*pair)
+        return images
+
+    calls = {
+        "Ax": lambda: each(model.project, "SF", projections, x),
+        "A.T": lambda: each(model.backproject, "SF", y, volumes),
+        "Atb": lambda: each(model.backproject, "VD", y, volumes),
+    }
+    return calls | ({} if modular else {"fdk": lambda: each(model.FBP, "VD", y, volumes)})
+
+
 def tigre(work, x, y):
     """Through host memory, which is the only way in for TIGRE 3.1."""
     import tigre
@@ -108,4 +144,11 @@ def tigre(work, x, y):
     return calls | (fdk if work.circular else {})
 
 
-LIBRARIES = {"torch_tigre": ours, "astra": astra, "diffct": diffct, "tigre": tigre}
+# By the module that each is imported as.
+LIBRARIES = {
+    "torch_tigre": ours,
+    "astra": astra,
+    "diffct": diffct,
+    "leapctype": leap,
+    "tigre": tigre,
+}

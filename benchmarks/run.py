@@ -35,13 +35,22 @@ def results(name, libraries, device, args):
         calls = LIBRARIES[library](work, x, y)
         if library == OURS and args.more:
             calls |= our_others(work, x, y)
+        measured = {}  # one call may stand for two operators
         for operator, call in calls.items():
-            row, output = facts | {"library": library, "operator": operator}, call()
-            if operator == "Ax" and torch.is_tensor(output):  # shows that it is the same scan
-                row["difference"] = float(torch.dist(output, y) / y.norm())
-            del output
-            row["ms"] = median_time(call, device, args.seconds)
-            yield row | ({"MiB": peak_memory(call)} if device == "cuda" else {})
+            if call not in measured:
+                measured[call] = figures(
+                    call, y if operator == "Ax" else None, device, args.seconds
+                )
+            yield facts | {"library": library, "operator": operator} | measured[call]
+
+
+def figures(call, expected, device, seconds):
+    output, found = call(), {}
+    if expected is not None and torch.is_tensor(output):  # shows that it is the same scan
+        found["difference"] = float(torch.dist(output, expected) / expected.norm())
+    del output
+    found["ms"] = median_time(call, device, seconds)
+    return found | ({"MiB": peak_memory(call)} if device == "cuda" else {})
 
 
 def table(rows, libraries):

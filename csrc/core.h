@@ -91,6 +91,8 @@ struct alignas(16) Affine {
   R x, y, z, constant;
   TT_INLINE R operator()(Vec<R> p) const { return mad(z, p.z, mad(y, p.y, mad(x, p.x, constant))); }
 
+  TT_INLINE R flat(R at_x, R at_y) const { return mad(x, at_x, mad(y, at_y, constant)); }  // z = 0
+
   // The same function of points that are counted from p.
   TT_INLINE Affine from(Vec<R> p) const { return {x, y, z, (*this)(p)}; }
 };
@@ -127,7 +129,7 @@ struct Pose {
   Affine<R> column, row, scale;
   Affine<R> depth;  // distance from the source along the central ray, over DSO; 1 if parallel
 
-  TT_INLINE Ray<R> ray(const Grid& g, int u, int v) const {
+  TT_INLINE Ray<R> ray(const Grid& g, R u, R v) const {
     R across = u - R(0.5) * (g.nu - 1), up = v - R(0.5) * (g.nv - 1);
     return {origin(across, up), direction(across, up), start};
   }

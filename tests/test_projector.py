@@ -66,4 +66,4 @@ def test_norm_is_the_largest_singular_value(device):
 )
 def test_common_scans_get_the_tuned_kernels(geo, families):
     scan = read_scan(geo, turn(12))
-    assert [choose(scan, model, 51 << 10).family for model in MODELS] == families
+    assert [choose(scan, model, 50 << 10).family for model in MODELS] == families

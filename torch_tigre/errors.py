@@ -34,6 +34,8 @@ def suggestion(value: Any, choices: Collection[str]) -> str:
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     """The choice that `value` spells, in any case and with '-' for '_'."""
     if isinstance(value, str):
+        if value in choices:
+            return str(value)
         for choice in choices:
             if choice.lower() == value.lower().replace("-", "_"):
                 return choice

@@ -113,7 +113,7 @@ TT_INLINE void gather(const Model& model, const Local& local, const Record** row
 }
 
 // Shared memory holds `size` rays, which the caller has made large enough.
-extern "C" __global__ void __launch_bounds__(256, BLOCKS)
+extern "C" __global__ void __launch_bounds__(256, 4)
     oblique_back(const float* __restrict__ projections, float* volumes,
                  const Pose<float>* __restrict__ poses, Grid g, int size) {
   extern __shared__ Record tile[];

@@ -23,7 +23,7 @@ TT_INLINE void in_step(int first, int end, Body body) {
 #pragma unroll 1
   for (; first < min(latest, end); ++first) body();
   __syncwarp();
-  constexpr int unroll = SIDDON ? UNROLL : 8;
+  constexpr int unroll = SIDDON ? 2 : 8;
 #pragma unroll unroll
   for (; first < end; ++first) body();
 }
@@ -121,13 +121,15 @@ extern "C" __global__ void make_pairs(const float* __restrict__ volumes, Items<2
   });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 32 * (SIDDON ? WARPS : 32) / THREADS)
+// A block has 128 pixels of two views. SWEEP blocks of neighbouring views start together to share
+// L2.
+extern "C" __global__ void __launch_bounds__(256, SIDDON ? 8 : 4)
     oblique_forward(const Voxel* __restrict__ volumes, float* projections,
                     const Pose<float>* __restrict__ poses, Grid g) {
   Digits block;
-  int view = block.next(SWEEP) * blockDim.z + threadIdx.z;
+  int view = block.next(SWEEP) * 2 + threadIdx.z;
   const int u = block.next(ceil_div(g.nu, blockDim.y)) * blockDim.y + threadIdx.y;
-  view += block.next(ceil_div(g.views, SWEEP * blockDim.z)) * SWEEP * blockDim.z;
+  view += block.next(ceil_div(g.views, 2 * SWEEP)) * 2 * SWEEP;
   const int v = block.next(ceil_div(g.nv, blockDim.x)) * blockDim.x + threadIdx.x;
   if (view >= g.views) return;  // a whole warp at a time
   const Box<int> box(g, g.nz + 4, (g.nz + 4) * (g.nx + 4), 1);

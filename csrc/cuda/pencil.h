@@ -35,7 +35,7 @@ struct Line {
   bool along_x;
   float major, minor, offset, inverse_minor;
 
-  TT_INLINE Line(const Pencil& p, const Grid& g, int column) {
+  TT_INLINE Line(const Pencil& p, const Grid& g, float column) {
     float u = column - 0.5f * (g.nu - 1);
     float dx = fmaf(u, p.dx_per_u, p.dx), dy = fmaf(u, p.dy_per_u, p.dy);
     along_x = fabsf(dx) >= fabsf(dy);

@@ -1,5 +1,5 @@
 // The three models from images to projections, for planar scans. Constants: those of planar.h, and
-// COLUMNS and VIEWS a block.
+// VIEWS a block, a warp each.
 //
 // PACKS neighbouring lanes own a ray, one pack of images each. A group of images is stored twice,
 // as [x][y][WIDTH] and [y][x][WIDTH], with two cells of zeros all round. Each ray reads the copy in
@@ -7,6 +7,8 @@
 #include "planar.h"
 
 using namespace tt;
+
+constexpr int RAYS = 32 / PACKS;  // a warp
 
 // A thread owns one pack of one cell.
 extern "C" __global__ void interleave_images(const float* __restrict__ volumes, Pack* packs, Grid g,
@@ -60,8 +62,7 @@ TT_INLINE Pack project(const Pack* packs, const Pencil& pencil, const Grid& g, i
   unsigned slab = settled(first * copy.pitch - unsigned(MAGIC_BITS) * PACKS);
   float i = first;
   Pack sum = {};
-  constexpr int unroll = UNROLL;
-#pragma unroll unroll
+#pragma unroll 8
   for (int left = end - first; left > 0; --left) {
     const float face = track.nearest_face(i),
                 below = fmaf(line.before(i, face - MAGIC), sign, offset);
@@ -118,12 +119,11 @@ TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u
 }
 #endif
 
-extern "C" __global__ void __launch_bounds__(PACKS * COLUMNS * VIEWS,
-                                             WIDTH > 8 ? 32 * WARPS / (PACKS * COLUMNS * VIEWS) : 1)
+extern "C" __global__ void __launch_bounds__(32 * VIEWS, 32 / VIEWS)
     planar_forward(const Pack* __restrict__ packs, float* projections,
                    const View* __restrict__ views, Grid g, Long first, Long end) {
   Digits block;
-  const int u = block.next(ceil_div(g.nu, COLUMNS)) * COLUMNS + threadIdx.y;
+  const int u = block.next(ceil_div(g.nu, RAYS)) * RAYS + threadIdx.y;
   const int view = block.next(ceil_div(g.views, VIEWS)) * VIEWS + threadIdx.z;
   packs += 2 * Long(block.rest) * (g.ny + 4) * (g.nx + 4) * PACKS + threadIdx.x;
   const Pack sum = project(packs, views[min(view, g.views - 1)], g, min(u, g.nu - 1));

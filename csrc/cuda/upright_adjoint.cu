@@ -55,7 +55,7 @@ TT_INLINE void gather(const Passage& p, float bottom, float* sum) {
 }
 
 // `reach` bounds the number of detector columns that cross one cell in one view.
-extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, WARPS / (TILE_X * TILE_Y))
+extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, 24 / (TILE_X * TILE_Y))
     upright_adjoint(const float* __restrict__ columns, float* volumes,
                     const Pencil* __restrict__ pencils, Grid g, int reach) {
   __shared__ Passage queues[TILE_Y][TILE_X][32];
@@ -113,10 +113,8 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, WARPS / (TILE
                                    share};
     }
     __syncwarp();
-    Passage ahead = queue[0];
     for (int next = 0; next < __popc(ballot); ++next) {
-      const Passage passage = PREFETCH ? ahead : queue[next];
-      ahead = queue[(next + 1) % 32];
+      const Passage passage = queue[next];
       if (passage.taps == 2) {
         gather<2>(passage, bottom + lane, sum);
       } else if (passage.taps == 1) {

@@ -34,7 +34,7 @@ TT_INLINE void gather(const Cell& cell, const float* rows, float (*sum)[SPAN]) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, WARPS / (COLUMNS * VIEWS))
+extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, 32 / (COLUMNS * VIEWS))
     voxel_forward(const float* __restrict__ volumes, float* projections,
                   const Pose<float>* __restrict__ poses, Grid g) {
   __shared__ Cell queues[VIEWS][COLUMNS][32];

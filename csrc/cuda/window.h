@@ -18,9 +18,7 @@ struct OwnColumn {
     y = warp / 2 * 4 + lane / 16 * 2 + lane / 4 % 2;
   }
 
-  TT_INLINE float operator()(Affine<float> a) const {
-    return fmaf(a.x, x, fmaf(a.y, y, a.constant));
-  }
+  TT_INLINE float operator()(Affine<float> a) const { return a.flat(x, y); }
 };
 
 // Writes those of a column's DEPTH voxels from (x, y, z) that exist.

@@ -28,7 +28,7 @@ def choose(scan: Scan, model: str, shared: int) -> Choice:
     if max((nx + 4) * (ny + 4) * 8, nu * max(nv, 4)) >= 2**31:  # tuned kernels count in int
         return Choice("generic")
     upright = _is_upright(scan, r, model)
-    if upright and _is_planar(scan, r, model) and 64 * windows.planar_tile(scan, model) <= shared:
+    if upright and _is_planar(scan, r, model) and windows.planar_tile(scan, model)[1] <= shared:
         return Choice("planar")
     if model == "FDK":
         fits = 8 * windows.voxel_tile(scan, VARIANTS["voxel_back"]["SLICES"][0])[1] <= shared

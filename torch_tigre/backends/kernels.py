@@ -33,18 +33,11 @@ VARIANTS: dict[str, dict[str, tuple[Any, ...]]] = {
 # Block shapes, which a kernel and its launch must agree on. Tuned on an H100.
 TILES: dict[str, dict[str, int]] = {
     "upright_forward": {"COLUMNS": 4, "VIEWS": 2, "SWEEP": 8},
-    "upright_adjoint": {"TILE_X": 4, "TILE_Y": 4, "PATCH": 4, "WARPS": 32, "PREFETCH": 0},
-    "voxel_forward": {"COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 4, "WARPS": 32},
-    "oblique_forward": {
-        "THREADS": 256,
-        "SWEEP": 8,
-        "ROWS": 16,
-        "VIEWS": 2,
-        "WARPS": 48,
-        "UNROLL": 4,
-    },
-    "oblique_back": {"SLICES": 8, "PITCH": 4, "BLOCKS": 4},
-    "planar_forward": {"COLUMNS": 16, "VIEWS": 2, "WARPS": 48, "UNROLL": 4},
+    "upright_adjoint": {"TILE_X": 4, "TILE_Y": 2, "PATCH": 8},
+    "voxel_forward": {"COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 4},
+    "oblique_forward": {"SWEEP": 4},
+    "oblique_back": {"SLICES": 8, "PITCH": 3},
+    "planar_forward": {"VIEWS": 2},
 }
 
 

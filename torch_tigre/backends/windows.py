@@ -24,15 +24,16 @@ def voxel_tile(scan: Scan, slices: int) -> tuple[int, int]:
 
 def ray_tile(scan: Scan, model: str, group: int = 2) -> tuple[int, int]:
     """The rays in a tile of oblique_back.cu, and its bytes."""
-    slices, pitch, *_ = TILES["oblique_back"].values()
+    slices, pitch = TILES["oblique_back"].values()
     rows, columns = _window(scan, slices, _REACH[model], _REACH[model] + (group - 1) / 2)
     rays = rows * ((columns + 7 - pitch) // 8 * 8 + pitch)
     return rays, rays * (16 if model == "Siddon" else 32)
 
 
-def planar_tile(scan: Scan, model: str) -> int:
-    """The rays in a tile of planar_back.cu. Sixteen such take 64 bytes a ray and image."""
-    return _window(scan, 1, _REACH[model] + 0.5, 0)[1] + 2 * (model == "FDK")
+def planar_tile(scan: Scan, model: str, width: int = 1) -> tuple[int, int]:
+    """The rays in a tile of planar_back.cu, and the bytes of its 16 tiles for `width` images."""
+    rays = _window(scan, 1, _REACH[model] + 0.5, 0)[1] + 2 * (model == "FDK")
+    return rays, 16 * rays * 4 * (width + 4 if width > 4 else width)
 
 
 def _window(scan: Scan, slices: int, reach: float, reach_z: float) -> tuple[int, int]:

@@ -11,12 +11,8 @@ from .call import Call, tiles
 
 def forward(call: Call) -> None:
     file = "oblique_forward"
-    size, sweep, most_rows, views, *_ = TILES[file].values()
-    rows = min(most_rows, 1 << (call.nv - 1).bit_length())
-    columns = size // (rows * views)
-    blocks = (
-        call.batch * sweep * tiles((call.nv, rows), (call.nu, columns), (call.views, sweep * views))
-    )
+    sweep, rows = TILES[file]["SWEEP"], min(16, 1 << (call.nv - 1).bit_length())
+    blocks = tiles((call.nv, rows), (call.nu, 128 // rows), (call.views, 2 * sweep))
     # Pairs are faster, and take twice the memory.
     padded = call.batch * (call.nz + 4) * (call.ny + 4) * (call.nx + 4)
     pairs = call.model != "Siddon" and 2 * padded < 1.25 * (
@@ -32,7 +28,9 @@ def forward(call: Call) -> None:
     else:
         volumes = call.columns(2, 2, call.nz + 4)
     arguments = volumes, call.target, call.poses(), call.grid
-    call.launch(file, file, blocks, (rows, columns, views), arguments, constants)
+    call.launch(
+        file, file, call.batch * sweep * blocks, (rows, 128 // rows, 2), arguments, constants
+    )
 
 
 def adjoint(call: Call) -> None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...scan.core import Scan
 from ..kernels import TILES, VARIANTS
 from ..windows import planar_tile
 from .call import Call, cheapest, tiles
@@ -11,7 +12,7 @@ _WORKSPACE_FLOOR = 32 << 20  # bytes that the interleaved copy may take, however
 
 def forward(call: Call) -> None:
     file = "planar_forward"
-    columns, views, *_ = TILES[file].values()
+    views = TILES[file]["VIEWS"]
     width = cheapest(VARIANTS[file]["WIDTH"], call.batch * call.nz, 1, 6)
     constants = {"WIDTH": width, "MODEL": call.model.upper()}
     lanes, cells = tiles((width, 4)), (call.ny + 4) * (call.nx + 4)
@@ -23,16 +24,14 @@ def forward(call: Call) -> None:
         blocks = groups * tiles((cells * lanes, 256))
         call.launch(file, "interleave_images", blocks, (256,), arguments, constants)
         arguments = packs, call.target, table, call.grid, *images
-        blocks = groups * tiles((call.nu, columns), (call.views, views))
-        call.launch(file, file, blocks, (lanes, columns, views), arguments, constants)
+        blocks = groups * tiles((call.nu, 32 // lanes), (call.views, views))
+        call.launch(file, file, blocks, (lanes, 32 // lanes, views), arguments, constants)
 
 
 def back(call: Call) -> None:
-    file, size = "planar_back", call.scan.derived(planar_tile, call.model)
-    fitting = tuple(
-        w for w in VARIANTS[file]["WIDTH"] if 64 * size * w <= call.launch.limits.shared
-    )
-    width = cheapest(fitting, call.batch * call.nz, 1, 6)
+    file, widths = "planar_back", call.scan.derived(_fitting, call.model, call.launch.limits.shared)
+    width = cheapest(widths, call.batch * call.nz, 1, 6)
+    size, shared = call.scan.derived(planar_tile, call.model, width)
     constants = {"WIDTH": width, "MODEL": call.model.upper()}
     poses = call.poses()
     views = call.pencils() if call.model == "Siddon" else poses
@@ -44,7 +43,12 @@ def back(call: Call) -> None:
         call.launch(file, "interleave_rays", blocks, (128,), arguments, constants)
         arguments = rays, call.target, poses, views, call.grid, *images, np.int32(size)
         blocks = groups * tiles((call.nx, 16), (call.ny, 16))
-        call.launch(file, file, blocks, (256,), arguments, constants, 64 * size * width)
+        call.launch(file, file, blocks, (256,), arguments, constants, shared)
+
+
+def _fitting(scan: Scan, model: str, shared: int) -> tuple[int, ...]:
+    widths = VARIANTS["planar_back"]["WIDTH"]
+    return tuple(w for w in widths if scan.derived(planar_tile, model, w)[1] <= shared)
 
 
 def _chunks(call: Call, width: int, floats: int) -> list[tuple[int, int, int]]:

@@ -17,7 +17,7 @@ def forward(call: Call) -> None:
 
 def adjoint(call: Call) -> None:
     file = "upright_adjoint"
-    tile_x, tile_y, patch, *_ = TILES[file].values()
+    tile_x, tile_y, patch = TILES[file].values()
     slices = cheapest(VARIANTS[file]["SLICES"], call.nz, 32, 1)
     pencils, columns, constants = call.pencils(), torch.empty_like(call.source), {"SLICES": slices}
     blocks = call.batch * call.views * tiles((call.nu, 32), (call.nv, 32))
