@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from libraries import LIBRARIES, our_others
 from measure import median_time, peak_memory
+from tqdm import tqdm
 from workloads import MAIN, WORKLOADS
 
 import torch_tigre as tt
@@ -96,16 +97,18 @@ def main():
 
     torch.manual_seed(0)
     torch.use_deterministic_algorithms(args.deterministic)
-    rows = [row for name in names for row in results(name, libraries, device, args)]
     threads = f"{torch.get_num_threads()} CPU threads"
     hardware = torch.cuda.get_device_name() if device == "cuda" else threads
     versions = {
         name: getattr(importlib.import_module(name), "__version__", None)
         for name in ("torch", *libraries)
     }
-    args.json.write_text(
-        json.dumps({"hardware": hardware, "versions": versions, "rows": rows}, indent=1)
-    )
+    rows = []
+    for name in tqdm(names, leave=False, disable=None):  # an interrupted run keeps what it has
+        rows += results(name, libraries, device, args)
+        args.json.write_text(
+            json.dumps({"hardware": hardware, "versions": versions, "rows": rows}, indent=1)
+        )
     print(f"{hardware}: ms (MiB), times ours\n\n{table(rows, libraries)}")
 
 

@@ -53,40 +53,51 @@ struct Model {
   }
 };
 #else
-// A ray is two records: its samples, its value, and how many samples can lie near one group.
+// A ray is two records: its samples, its value, and the samples a voxel of its major axis.
 constexpr float REACH = 1;
 
 struct Model {
   Vec<float> cell;  // of the first voxel, where voxel centres are whole numbers
-  float per_step;   // 1 / step^2
 
-  TT_INLINE Model(const Pose<float>&, Vec<float> point, const Grid& g)
-      : cell{point.x - 0.5f, point.y - 0.5f, point.z - 0.5f},
-        per_step(reciprocal(float(g.step) * float(g.step))) {}
+  TT_INLINE Model(const Pose<float>&, Vec<float> point, const Grid&)
+      : cell{point.x - 0.5f, point.y - 0.5f, point.z - 0.5f} {}
 
   static TT_INLINE void prepare(const Pose<float>& pose, const Grid& g, int u, int v, float value,
                                 Record* record, int size) {
     const Ray<float> ray = pose.ray(g, u, v);
     const Interpolated::Samples<float> samples(ray, g);
     const Vec<float> step = samples.step;
-    const float half = fabsf(step.x) + fabsf(step.y) + fabsf(step.z) * (0.5f + 0.5f * GROUP);
     record[0] = {samples.at, value * Interpolated::unit(ray, g)};
-    record[size] = {step, half / float(g.step * g.step)};
+    record[size] = {step, reciprocal(major(step, step))};
   }
 
   TT_INLINE void add(const Record* record, int size, int slice, float* sum) const {
     const Record a = record[0], b = record[size];
     const Vec<float> step = b.vector;
     const Vec<float> p = {a.vector.x - cell.x, a.vector.y - cell.y, a.vector.z - (cell.z + slice)};
-    const float middle =
-        -per_step * fmaf(p.x, step.x, fmaf(p.y, step.y, (p.z - 0.5f * (GROUP - 1)) * step.z));
-#pragma unroll 1
-    for (float k = ceilf(middle - b.number); k < middle + b.number; k += 1) {
-      const float weight = a.number * hat(fmaf(k, step.x, p.x)) * hat(fmaf(k, step.y, p.y));
-      const float z = fmaf(k, step.z, p.z);
+    const float reach = fabsf(b.number) * major(step, {1, 1, 0.5f + 0.5f * GROUP});
+    const float middle = -b.number * major(step, {p.x, p.y, p.z - 0.5f * (GROUP - 1)});
+    const float first = ceilf(middle - reach), count = middle + reach - first;
+    const Vec<float> start = {fmaf(first, step.x, p.x), fmaf(first, step.y, p.y),
+                              fmaf(first, step.z, p.z)};
+    float weights[GROUP] = {};
+    auto sample = [&](float k) {
+      const Vec<float> at = {fmaf(k, step.x, start.x), fmaf(k, step.y, start.y),
+                             fmaf(k, step.z, start.z)};
+      const float across = hat(at.x) * hat(at.y);
       for (int i = 0; i < GROUP; ++i)
-        sum[slice + i] = fmaf(weight, hat(i ? z - i : z), sum[slice + i]);
-    }
+        weights[i] = fmaf(across, hat(i ? at.z - i : at.z), weights[i]);
+    };
+    for (int k = 0; k < 5; ++k) sample(k);  // mostly all that there are, at the usual step
+#pragma unroll 1
+    for (float k = 5; k < count; k += 1) sample(k);
+    for (int i = 0; i < GROUP; ++i) sum[slice + i] = fmaf(weights[i], a.number, sum[slice + i]);
+  }
+
+  // The part of `of` along the axis in which `step` is longest.
+  static TT_INLINE float major(Vec<float> step, Vec<float> of) {
+    if (fabsf(step.z) > fmaxf(fabsf(step.x), fabsf(step.y))) return of.z;
+    return fabsf(step.x) >= fabsf(step.y) ? of.x : of.y;
   }
 };
 #endif

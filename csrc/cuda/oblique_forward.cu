@@ -77,10 +77,10 @@ TT_INLINE float siddon(const float* volume, const Box<int>& box, const Crossings
     const float early = fminf(to_b, to_c), late = fmaxf(to_b, to_c);
     const int second = offset + (to_b < to_c ? b.stride : c.stride);
     sum = fmaf(early, __ldg(volume + offset), sum);
-    if (early < 1) sum = fmaf(late - early, __ldg(volume + second), sum);
+    sum = fmaf(late - early, __ldg(volume + second), sum);
     b.advance(to_b, offset);
     c.advance(to_c, offset);
-    if (late < 1) sum = fmaf(1 - late, __ldg(volume + offset), sum);
+    sum = fmaf(1 - late, __ldg(volume + offset), sum);
     offset += a.stride;
     wall += 1;
   });
@@ -121,6 +121,9 @@ extern "C" __global__ void make_pairs(const float* __restrict__ volumes, Items<2
   });
 }
 
+// ceil_div by a power of two.
+TT_INLINE int tiles_of(int count, int size) { return ((count - 1) >> (__ffs(size) - 1)) + 1; }
+
 // A block has 128 pixels of two views. SWEEP blocks of neighbouring views start together to share
 // L2.
 extern "C" __global__ void __launch_bounds__(256, SIDDON ? 8 : 4)
@@ -128,9 +131,9 @@ extern "C" __global__ void __launch_bounds__(256, SIDDON ? 8 : 4)
                     const Pose<float>* __restrict__ poses, Grid g) {
   Digits block;
   int view = block.next(SWEEP) * 2 + threadIdx.z;
-  const int u = block.next(ceil_div(g.nu, blockDim.y)) * blockDim.y + threadIdx.y;
+  const int u = block.next(tiles_of(g.nu, blockDim.y)) * blockDim.y + threadIdx.y;
   view += block.next(ceil_div(g.views, 2 * SWEEP)) * 2 * SWEEP;
-  const int v = block.next(ceil_div(g.nv, blockDim.x)) * blockDim.x + threadIdx.x;
+  const int v = block.next(tiles_of(g.nv, blockDim.x)) * blockDim.x + threadIdx.x;
   if (view >= g.views) return;  // a whole warp at a time
   const Box<int> box(g, g.nz + 4, (g.nz + 4) * (g.nx + 4), 1);
   const Voxel* volume = volumes + Long(block.rest) * box.y.stride * (g.ny + 4) +

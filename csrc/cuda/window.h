@@ -7,15 +7,16 @@
 
 namespace tt {
 
-// A thread's column of voxels in such a block. A warp has 8 x 4 of them. Eight neighbouring lanes,
-// which are served together in wide loads, have 4 x 2, so that their shadow is short.
+// A thread's column of voxels in such a block. A warp has 8 x 4 of them. The 4, 8 or 16
+// neighbouring lanes that wide loads serve together have 2 x 2, 4 x 2 and 4 x 4, so that their
+// shadow is short.
 struct OwnColumn {
   int x, y;
 
   TT_INLINE OwnColumn() {
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    x = warp % 2 * 8 + lane / 8 % 2 * 4 + lane % 4;
-    y = warp / 2 * 4 + lane / 16 * 2 + lane / 4 % 2;
+    x = warp % 2 * 8 + lane / 16 * 4 + lane / 4 % 2 * 2 + lane % 2;
+    y = warp / 2 * 4 + lane / 8 % 2 * 2 + lane / 2 % 2;
   }
 
   TT_INLINE float operator()(Affine<float> a) const { return a.flat(x, y); }
@@ -55,16 +56,15 @@ struct Extent {
   static TT_INLINE float rounding(int count) { return 0.005f + 1e-6f * count; }
 };
 
-// For a gather over rays. Those that pass within `reach` of a voxel's centre, or `spread` pixels
-// further out, are among the `taps` pixels from ceil(start / scale), counted from `first`. The
-// block needs `size` pixels, or none.
+// For a gather over rays. Those that pass within `reach` of a voxel's centre are among the `taps`
+// pixels from ceil(start / scale), counted from `first`. The block needs `size` pixels, or none.
 struct Window {
   Affine<float> start;
   int first, size, taps;
 
   template <int DEPTH>
   static TT_INLINE Window of(Affine<float> pixel, Affine<float> scale, int count, Vec<float> reach,
-                             const Grid& g, float spread = 0) {
+                             const Grid& g) {
     const Extent<DEPTH> extent(pixel, scale, count);
     const float slack = 0.005f + 2e-7f * (g.nx + g.ny + g.nz);  // covers the rays' own rounding
     auto half_width = [&](float at) {
@@ -72,7 +72,7 @@ struct Window {
       return (fabsf(a.x) * (reach.x + slack) + fabsf(a.y) * (reach.y + slack) +
               fabsf(a.z) * (reach.z + slack)) *
                  reciprocal(extent.nearest) +
-             (spread + extent.rounding(count));
+             extent.rounding(count);
     };
     const float most = fmaxf(half_width(-1), half_width(count));
     const float half = fmaxf(half_width(extent.low - most), half_width(extent.high + most));

@@ -17,7 +17,7 @@ from .presets import (
     sart_tv,
     sirt,
 )
-from .single_pass import fbp, fdk
+from .single_pass_algorithms import fbp, fdk
 
 __all__ = [
     "asd_pocs",

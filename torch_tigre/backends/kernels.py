@@ -33,8 +33,8 @@ VARIANTS: dict[str, dict[str, tuple[Any, ...]]] = {
 # Block shapes, which a kernel and its launch must agree on. Tuned on an H100.
 TILES: dict[str, dict[str, int]] = {
     "upright_forward": {"COLUMNS": 4, "VIEWS": 2, "SWEEP": 8},
-    "upright_adjoint": {"TILE_X": 4, "TILE_Y": 2, "PATCH": 8},
-    "voxel_forward": {"COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 4},
+    "upright_adjoint": {"TILE_X": 2, "TILE_Y": 2, "PATCH": 16},
+    "voxel_forward": {"COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 3},
     "oblique_forward": {"SWEEP": 4},
     "oblique_back": {"SLICES": 8, "PITCH": 3},
     "planar_forward": {"VIEWS": 2},

@@ -32,7 +32,7 @@ def ray_tile(scan: Scan, model: str, group: int = 2) -> tuple[int, int]:
 
 def planar_tile(scan: Scan, model: str, width: int = 1) -> tuple[int, int]:
     """The rays in a tile of planar_back.cu, and the bytes of its 16 tiles for `width` images."""
-    rays = _window(scan, 1, _REACH[model] + 0.5, 0)[1] + 2 * (model == "FDK")
+    rays = _window(scan, 1, _REACH[model] + 0.5, 0)[1]
     return rays, 16 * rays * 4 * (width + 4 if width > 4 else width)
 
 

@@ -1,4 +1,4 @@
-"""FDK, called as the iterative methods are."""
+"""FDK, called as the iterative methods are. Scripts know this module by TIGRE's name for it."""
 
 from typing import Any
 
