@@ -64,6 +64,11 @@ TT_INLINE R clamp(R x, R low, R high) {
   return lesser(greater(x, low), high);
 }
 
+template <class R>
+TT_INLINE R blend(R low, R high, R fraction) {
+  return mad(fraction, high - low, low);
+}
+
 template <class A>
 TT_INLINE void exchange(A& a, A& b) {
   A old = a;
@@ -84,6 +89,8 @@ template <class R>
 struct Vec {
   R x, y, z;
   TT_INLINE Vec operator*(R factor) const { return {x * factor, y * factor, z * factor}; }
+  TT_INLINE Vec operator+(Vec p) const { return {x + p.x, y + p.y, z + p.z}; }
+  TT_INLINE R dot(Vec p) const { return mad(x, p.x, mad(y, p.y, z * p.z)); }
 };
 
 template <class R>
@@ -124,12 +131,39 @@ struct Ray {
 template <class R>
 struct Pose {
   Field<R> origin, direction;
-  R start, unused;
+  R start;
+  // A curved panel is described by the flat one that touches its middle. Its columns are `bend`
+  // radians apart (0 if it is flat), and its middle row is `lift` rows from the source's level.
+  R bend, lift, unused[3];
   // A point projects to the pixel (column / scale, row / scale), if scale > 0.
   Affine<R> column, row, scale;
   Affine<R> depth;  // distance from the source along the central ray, over DSO; 1 if parallel
 
+  // From a place on the panel, counted from its middle, to the flat panel's on the same ray.
+  TT_INLINE void flatten(R& across, R& up) const {
+    if (bend == 0) return;
+    R tangent = tan(across * bend);
+    across = tangent / bend;
+    up = (up + lift) * sqrt(1 + tangent * tangent) - lift;
+  }
+
+  // The other way, for places counted from the first pixel.
+  TT_INLINE void curl(const Grid& g, R& u, R& v) const {
+    if (bend == 0) return;
+    R middle = R(0.5) * (g.nu - 1), level = R(0.5) * (g.nv - 1) - lift,
+      tangent = (u - middle) * bend;
+    u = middle + atan(tangent) / bend;
+    v = level + (v - level) / sqrt(1 + tangent * tangent);
+  }
+
   TT_INLINE Ray<R> ray(const Grid& g, R u, R v) const {
+    R across = u - R(0.5) * (g.nu - 1), up = v - R(0.5) * (g.nv - 1);
+    flatten(across, up);
+    return {origin(across, up), direction(across, up), start};
+  }
+
+  // For the tuned kernels, which serve flat panels alone.
+  TT_INLINE Ray<R> flat_ray(const Grid& g, R u, R v) const {
     R across = u - R(0.5) * (g.nu - 1), up = v - R(0.5) * (g.nv - 1);
     return {origin(across, up), direction(across, up), start};
   }
@@ -140,6 +174,8 @@ template <class Index>
 struct Range {
   int low, high;
   Index stride;
+
+  TT_INLINE bool holds(int cell) const { return unsigned(cell - low) < unsigned(high - low); }
 };
 
 // The part of the volume that a walk may visit. Offsets count from the voxel at (0, 0, 0).

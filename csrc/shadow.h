@@ -12,7 +12,7 @@ struct Shadow {
 template <class Model, class R, class Index>
 TT_INLINE Shadow shadow(const Pose<R>& pose, const Box<Index>& box, const Grid& g) {
   R reach = R(Model::reach + 0.01);  // the excess covers rounding
-  R u_low = R(g.nu), u_high = -1, v_low = R(g.nv), v_high = -1;
+  R u_low = R(1e30), u_high = R(-1e30), v_low = R(1e30), v_high = R(-1e30);
   int behind = 0;
   for (int corner = 0; corner < 8; ++corner) {
     Vec<R> p = {corner & 1 ? box.x.high + reach : box.x.low - reach,
@@ -25,8 +25,19 @@ TT_INLINE Shadow shadow(const Pose<R>& pose, const Box<Index>& box, const Grid& 
     v_low = lesser(v_low, v), v_high = greater(v_high, v);
   }
   if (behind) return {0, g.nu, 0, g.nv};  // a box that reaches the source's plane has no bounds
-  return {ceil_int(greater(u_low, R(0))), floor_int(lesser(u_high, R(g.nu - 1))) + 1,
-          ceil_int(greater(v_low, R(0))), floor_int(lesser(v_high, R(g.nv - 1))) + 1};
+  if (pose.bend != 0) {  // rows bow most at the middle column, and least at the ends
+    const R us[3] = {u_low, u_high, clamp(R(0.5) * (g.nu - 1), u_low, u_high)},
+            vs[2] = {v_low, v_high};
+    u_low = v_low = R(1e30), u_high = v_high = R(-1e30);
+    for (int i = 0; i < 6; ++i) {
+      R u = us[i / 2], v = vs[i % 2];
+      pose.curl(g, u, v);
+      u_low = lesser(u_low, u), u_high = greater(u_high, u);
+      v_low = lesser(v_low, v), v_high = greater(v_high, v);
+    }
+  }
+  return {ceil_int(clamp(u_low, R(0), R(g.nu))), floor_int(clamp(u_high, R(-1), R(g.nu - 1))) + 1,
+          ceil_int(clamp(v_low, R(0), R(g.nv))), floor_int(clamp(v_high, R(-1), R(g.nv - 1))) + 1};
 }
 
 }  // namespace tt

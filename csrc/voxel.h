@@ -19,6 +19,7 @@ struct VoxelDriven {
     R scale = pose.scale(point), depth = pose.depth(point);
     if (!lit(scale, depth)) return;
     R inverse = 1 / scale, u = pose.column(point) * inverse, v = pose.row(point) * inverse;
+    pose.curl(g, u, v);
     if (!(u > -1 && u < g.nu && v > -1 && v < g.nv)) return;
     int left = floor_int(u), low = floor_int(v);
     R weight = 1 / (depth * depth), right = u - left, high = v - low;

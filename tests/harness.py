@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
-from scans import OPERATORS, cone, error, fan, turn
+from scans import MODELS, OPERATORS, cone, error, fan, turn
 
 import torch_tigre as tt
 
@@ -79,4 +79,7 @@ FAMILIES = {
     "rolled": cone(rotDetector=(0.1, 0, 0)),
     "parallel": cone(mode="parallel", nDetector=(16, 44), dDetector=1),
 }
-CALLS = [*((name, "Siddon") for name in OPERATORS), ("A", "interpolated"), ("A.T", "interpolated")]
+CALLS = [
+    *((name, "Siddon") for name in OPERATORS),
+    *((name, model) for name in ("A", "A.T") for model in MODELS[1:3]),
+]

@@ -24,15 +24,35 @@ def views_of(geo, angles):
         shift = cor[i] * np.array([-np.sin(euler[i, 0]), np.cos(euler[i, 0]), 0]) - origin[i, ::-1]
         centre = R @ [dso[i] - dsd[i], offset[i, 1], offset[i, 0]] + shift
         u, v = R @ D @ [0, geo.dDetector[1], 0], R @ D @ [0, 0, geo.dDetector[0]]
+        if geo.detector == "curved":  # the middle of the arc before it slides or rises
+            centre = R @ [dso[i], 0, 0] + shift - dsd[i] * R @ D[:, 0]
         yield R @ [dso[i], 0, 0] + shift, R[:, 0], centre, u, v, dso[i]
+
+
+def pixels_of(geo, angles):
+    """For each view: the source, the outward direction, and the pixels' centres as (nv, nu, 3)."""
+    rows, columns = (np.arange(n) - (n - 1) / 2 for n in geo.nDetector)
+    offsets = np.broadcast_to(geo.offDetector, (len(angles), 2))
+    for (source, outward, centre, u, v, _), offset in zip(
+        views_of(geo, angles), offsets, strict=True
+    ):
+        row = centre + columns[:, None] * u
+        if geo.detector == "curved":
+            radius = np.linalg.norm(centre - source)
+            turned = (columns[:, None] * geo.dDetector[1] + offset[1]) / radius
+            row = (
+                source
+                + np.cos(turned) * (centre - source)
+                + np.sin(turned) * radius * u / geo.dDetector[1]
+            )
+            row = row + offset[0] * v / geo.dDetector[0]
+        yield source, outward, row + rows[:, None, None] * v
 
 
 def rays_of(geo, angles):
     """For each pixel in turn: a point, a unit direction, and where the ray starts."""
-    nv, nu = geo.nDetector
-    for source, outward, centre, u, v, _ in views_of(geo, angles):
-        for row, column in np.ndindex(nv, nu):
-            pixel = centre + (column - (nu - 1) / 2) * u + (row - (nv - 1) / 2) * v
+    for source, outward, pixels in pixels_of(geo, angles):
+        for pixel in pixels.reshape(-1, 3):
             if geo.mode == "parallel":
                 yield pixel, -outward, -np.inf
             else:
@@ -71,11 +91,26 @@ def interpolated(geo, angles):
     return np.array(rows)
 
 
+def joseph(geo, angles):
+    size = np.asarray(geo.dVoxel)[::-1]
+    centres, rows = voxel_centres(geo) / size, []
+    for point, direction, start in rays_of(geo, angles):
+        o, d = point / size, direction / size
+        major = np.abs(d).argmax()
+        t, step = (centres[:, major] - o[major]) / d[major], 1 / abs(d[major])
+        hats = np.maximum(1 - np.abs(o + t[:, None] * d - centres), 0).prod(1)
+        rows.append(step * np.clip((t - start) / step + 0.5, 0, 1) * hats)
+    return np.array(rows)
+
+
 def voxel_driven(geo, angles):
     """The transpose of Atb "FDK"."""
     centres, (nv, nu) = voxel_centres(geo), geo.nDetector
     blocks = []
-    for source, outward, centre, u, v, dso in views_of(geo, angles):
+    offsets = np.broadcast_to(geo.offDetector, (len(angles), 2)) / geo.dDetector
+    for (source, outward, centre, u, v, dso), offset in zip(
+        views_of(geo, angles), offsets, strict=True
+    ):
         normal = np.cross(u, v)
         if geo.mode == "parallel":
             hits = centres + np.outer((centre - centres) @ normal / (outward @ normal), outward)
@@ -85,22 +120,24 @@ def voxel_driven(geo, angles):
             hits, depth = source + t[:, None] * (centres - source), (source - centres) @ outward
             weight = (dso / depth) ** 2 * (depth > 0) * (t > 0)
         column, row = ((hits - centre) @ w / (w @ w) + (n - 1) / 2 for w, n in ((u, nu), (v, nv)))
+        if geo.detector == "curved":
+            radius = np.linalg.norm(centre - source)
+            a, b, c = ((centres - source) @ w / np.linalg.norm(w) for w in (centre - source, u, v))
+            column = np.arctan2(b, a) * radius / geo.dDetector[1] - offset[1] + (nu - 1) / 2
+            row = c / np.hypot(a, b) * radius / geo.dDetector[0] - offset[0] + (nv - 1) / 2
         across = np.maximum(1 - np.abs(column - np.arange(nu)[:, None]), 0)
         up = np.maximum(1 - np.abs(row - np.arange(nv)[:, None]), 0)
         blocks.append((up[:, None] * across * weight).reshape(nv * nu, -1))
     return np.concatenate(blocks)
 
 
-MATRICES = {"Siddon": siddon, "interpolated": interpolated, "FDK": voxel_driven}
+MATRICES = {"Siddon": siddon, "interpolated": interpolated, "Joseph": joseph, "FDK": voxel_driven}
 
 
 def disc_chords(geo, angles, centre=(5, -3), radius=20, mu=0.02):
     """Line integrals through an endless cylinder along z, as (views, nv, nu)."""
-    nv, nu = geo.nDetector
-    rows, columns = (np.arange(n) - (n - 1) / 2 for n in (nv, nu))
     views = []
-    for source, outward, middle, u, v, _ in views_of(geo, angles):
-        pixels = middle + columns[:, None] * u + rows[:, None, None] * v
+    for source, outward, pixels in pixels_of(geo, angles):
         d = np.broadcast_to(outward, pixels.shape) if geo.mode == "parallel" else pixels - source
         flat = np.hypot(d[..., 0], d[..., 1])
         to_centre = np.array(centre) - pixels[..., :2]

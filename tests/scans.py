@@ -8,7 +8,7 @@ import torch
 import torch_tigre as tt
 from torch_tigre.errors import ScanWarning
 
-MODELS = ("Siddon", "interpolated", "FDK")
+MODELS = ("Siddon", "interpolated", "Joseph", "FDK")
 
 
 def turn(views, start=0.0):
@@ -33,6 +33,13 @@ _FIVE = turn(5, 0.3)
 _EULER = np.stack([_FIVE, np.linspace(-1.4, 1.5, 5), np.linspace(0.2, 2, 5)], 1)
 _WOBBLE = np.random.default_rng(0).uniform(-1, 1, (5, 3))
 _FLAT = {"nVoxel": (1, 6, 7), "nDetector": (1, 9)}
+_CURVED = {
+    "detector": "curved",
+    "DSO": 7.3,
+    "DSD": 19.1,
+    "nDetector": (5, 13),
+    "dDetector": (1.9, 1.6),
+}
 _PARALLEL = {"mode": "parallel", "dDetector": (0.83, 0.9)}
 
 # Small enough for dense matrices. Between them they reach every family of kernels.
@@ -66,6 +73,12 @@ TABLE = {
     "coarse samples": (tiny(accuracy=1.3), _FIVE),
     "fan": (tiny(**_FLAT), _FIVE),
     "fan with offsets": (tiny(**_FLAT, offDetector=(0, 2.2), COR=-0.4, dVoxel=(1, 0.6, 1)), _FIVE),
+    "curved": (tiny(**_CURVED), _FIVE),
+    "curved, shifted": (
+        tiny(**_CURVED, offDetector=(1.1, -2), COR=0.4, rotDetector=(0.2, 0.1, -0.1)),
+        _EULER,
+    ),
+    "curved fan": (tiny(**_CURVED | {"nVoxel": (1, 6, 7), "nDetector": (1, 15)}), _FIVE),
     "parallel": (tiny(**_PARALLEL), _FIVE),
     "parallel slices": (tiny(mode="parallel", nDetector=(3, 7), dDetector=(1, 0.9)), _FIVE),
     "parallel tilted": (tiny(**_PARALLEL, rotDetector=(0.2, 0.3, -0.1), COR=0.3), _EULER),

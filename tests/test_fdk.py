@@ -12,6 +12,7 @@ from torch_tigre.errors import ScanWarning
 
 RNG = np.random.default_rng(0)
 TURN = turn(360)
+CURVED = {"detector": "curved", "DSO": 70, "DSD": 150}
 PARALLEL = {"mode": "parallel", "dDetector": 0.5}
 
 
@@ -73,6 +74,11 @@ SCANS = {
         fan(nVoxel=(5, 64, 64), dVoxel=(9, 1, 1), nDetector=(48, 192), dDetector=(2, 1)),
         turn(90),
     ),
+    "curved": (fan(**CURVED), TURN),
+    "curved, short": (fan(**CURVED, offDetector=(0, 0.25)), degrees(0, 270)),
+    "curved half fan": (fan(**CURVED, offDetector=(0, 70.5)), TURN),
+    "curved half fan by COR": (fan(**CURVED, COR=-18), TURN),
+    "curved, raised": (fan(**CURVED, nDetector=(41, 192), offDetector=(15, 0)), turn(90)),
     "last Euler angle": (fan(), np.outer(degrees(0, 220), (0, 0, 1))),
 }
 
@@ -145,6 +151,8 @@ def test_a_small_offset_adds_no_noise(offset, dowang):
         (cone(), np.stack([turn(12), np.full(12, 0.5), np.zeros(12)], 1), "square.*iterative"),
         (cone(DSO=200 + 50 * np.cos(turn(12))), turn(12), "one circle.*iterative"),
         (cone(rotDetector=(1, 0, 0)), turn(12), "rows leave.*iterative"),
+        (cone(rotDetector=(0, 0.5, 0)), turn(12), "leans.*iterative"),
+        (cone(detector="curved", DSD=400 + turn(12)), turn(12), "changes its distance"),
         (cone(offDetector=np.outer([25, -25] * 6, (0, 1))), turn(12), "sideways.*iterative"),
         (cone(offDetector=(0, 40)), turn(12), "axis is off the panel"),
         (fan(offDetector=(0, 70.5)), degrees(0, 220), "Half-fan weights need a full turn"),

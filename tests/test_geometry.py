@@ -159,6 +159,9 @@ def test_the_unit_only_scales_the_result(unit, model, device):
         ({"accuracy": 1e-5}, "accuracy must be.*at least 0.01; got 1e-05"),
         ({"rotDetector": (0, np.pi / 2, 0)}, "rotDetector must leave the panel facing the source"),
         ({"mode": "paralel"}, "mode must be one of.*got 'paralel'. Did you mean 'parallel'"),
+        ({"detector": "curve"}, "detector must be one of.*Did you mean 'curved'"),
+        ({"detector": "curved", "mode": "parallel"}, "centred on a source; got a parallel beam"),
+        ({"detector": "curved", "nDetector": (4, 200)}, "may span 160°.*got 200 of 0.93°"),
         ({"offorigin": 1}, "no field 'offorigin'.*Did you mean 'offOrigin'"),
     ],
 )

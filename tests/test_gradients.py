@@ -1,7 +1,8 @@
 import pytest
 import torch
+from harness import CALLS
 from scans import OPERATORS, TABLE, error, operators, quietly, tiny, turn
-from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.autograd import gradcheck, gradgradcheck
 
 import torch_tigre as tt
 
@@ -26,7 +27,7 @@ SCANS = {
 
 @pytest.mark.parametrize(
     ("name", "model"),
-    [*((name, "Siddon") for name in OPERATORS), ("A", "interpolated"), ("A.T", "interpolated")],
+    CALLS,
 )
 @pytest.mark.parametrize("scan", SCANS)
 def test_gradcheck(scan, name, model, device):
@@ -60,24 +61,3 @@ def test_no_tensor_is_saved_for_backward(name, device):
         y = quietly(operator)(leaf(shape, device))
     assert y.requires_grad
     assert not saved
-
-
-@pytest.mark.parametrize("field", ["DSO", "COR", "offOrigin", "dVoxel", "angles"])
-@pytest.mark.parametrize("how", ["backward", "forward", "in a list"])
-def test_geometry_is_never_quietly_detached(how, field):
-    geo, angles = tiny(), turn(5)
-    value = torch.tensor(angles if field == "angles" else getattr(geo, field), dtype=torch.float64)
-    with forward_ad.dual_level():
-        if how == "forward":
-            value = forward_ad.make_dual(value, torch.ones_like(value))
-        else:
-            value.requires_grad_()
-        value = list(value.reshape(-1)) if how == "in a list" else value
-        if field == "angles":
-            angles = value
-        else:
-            setattr(geo, field, value)
-        with pytest.raises(NotImplementedError, match=f"{field} requires a gradient"):
-            tt.Ax(torch.ones(3, 4, 5), geo, angles)
-        with pytest.raises(NotImplementedError, match=f"{field} requires a gradient"):
-            tt.Projector(geo, angles)

@@ -11,7 +11,7 @@ from torch_tigre.backends.choice import choose
 from torch_tigre.scan.reading import read_scan
 
 
-@pytest.mark.parametrize("model", ["Siddon", "interpolated"])
+@pytest.mark.parametrize("model", MODELS[:3])
 def test_methods_are_the_functions(model, device):
     geo, angles = TABLE["offsets"]
     A = tt.Projector(geo, angles, model)
@@ -55,15 +55,19 @@ def test_norm_is_the_largest_singular_value(device):
 @pytest.mark.parametrize(
     ("geo", "families"),
     [
-        (tt.geometry_default(), ["upright", "oblique", "upright"]),
-        (cone(COR=2, offDetector=(3, 4), offOrigin=(1, 2, 3)), ["upright", "oblique", "upright"]),
-        (cone(rotDetector=(0.01, 0, 0)), ["oblique"] * 3),
-        (cone(mode="parallel"), ["oblique", "oblique", "upright"]),
-        (fan(), ["planar"] * 3),
-        (tt.geometry("parallel", (8, 9, 10)), ["planar"] * 3),
-        (cone(DSO=10), ["generic"] * 3),
+        (tt.geometry_default(), ["upright", "oblique", "upright", "upright"]),
+        (
+            cone(COR=2, offDetector=(3, 4), offOrigin=(1, 2, 3)),
+            ["upright", "oblique", "upright", "upright"],
+        ),
+        (cone(rotDetector=(0.01, 0, 0)), ["oblique"] * 4),
+        (cone(mode="parallel"), ["oblique", "oblique", "oblique", "upright"]),
+        (fan(), ["planar"] * 4),
+        (tt.geometry("parallel", (8, 9, 10)), ["planar"] * 4),
+        (cone(DSO=10), ["generic"] * 4),
+        (cone(detector="curved"), ["generic"] * 4),
     ],
 )
 def test_common_scans_get_the_tuned_kernels(geo, families):
     scan = read_scan(geo, turn(12))
-    assert [choose(scan, model, 50 << 10).family for model in MODELS] == families
+    assert [choose(scan, model, 49 << 10).family for model in MODELS] == families

@@ -13,7 +13,6 @@ from harness import Network, assert_same, both_ways
 from scans import error, turn
 
 import torch_tigre as tt
-from torch_tigre.scan.tigre_geometry import FIELDS
 
 STORED = Path(__file__).parent / "data" / "stored"
 ANGLES = turn(5, 0.3)
@@ -46,7 +45,7 @@ def projector():
 def assert_whole_geometry(geo):
     want = geometry()
     assert type(geo) is tt.Geometry
-    for name in (*FIELDS, "note"):
+    for name in (*tt.Geometry.FIELDS, "note"):
         assert type(getattr(geo, name)) is type(getattr(want, name))
         np.testing.assert_array_equal(getattr(geo, name), getattr(want, name), strict=True)
     geo.nVoxel = (6, 8, 10)  # the step was unset, and still is

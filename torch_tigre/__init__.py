@@ -7,6 +7,7 @@ from .projector import Projector
 from .projector import TransposedProjector as TransposedProjector  # for pickle
 from .scan.presets import fan_geometry_default, geometry, geometry_default
 from .scan.tigre_geometry import Geometry
+from .scan.vector_geometry import VectorGeometry
 from .utilities.CTnoise import add as add  # TIGRE has it here too
 
 __version__ = "0.1.0"
@@ -15,6 +16,7 @@ __all__ = [
     "Ax",
     "Geometry",
     "Projector",
+    "VectorGeometry",
     "algorithms",
     "fan_geometry_default",
     "fbp",

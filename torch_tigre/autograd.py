@@ -15,7 +15,7 @@ from .analytic.prefilter import Prefilter
 from .scan.core import Scan
 from .untraced import untraced
 
-MODELS = ("Siddon", "interpolated", "FDK")  # untransposed, each maps a volume to projections
+MODELS = ("Siddon", "interpolated", "Joseph", "FDK")  # untransposed, each makes projections
 
 
 def shapes(scan: Scan, operator: str, transposed: bool) -> tuple[tuple[int, ...], ...]:

@@ -4,35 +4,37 @@ from typing import Any
 
 from . import arrays, operators
 from .arrays import Array
-from .scan.reading import read_scan
+from .scan.reading import read
 from .untraced import untraced
 
 
 @untraced
 def Ax(
-    img: Array, geo: Any, angles: Any, projection_type: str = "Siddon", *, gpuids: Any = None
+    img: Array, geo: Any, angles: Any = None, projection_type: str = "Siddon", *, gpuids: Any = None
 ) -> Array:
     """Project volumes: line integrals along every ray.
 
     Args:
         img: (..., nz, ny, nx). A tensor, a CuPy array or a NumPy array.
-        geo: a `Geometry`, or any object with TIGRE's attributes.
-        angles: radians, as (views,), or (views, 3) for ZYZ Euler angles.
-        projection_type: "Siddon" (exact, for constant voxels) or "interpolated" (trilinear).
+        geo: a `Geometry`, any object with TIGRE's attributes, or a `VectorGeometry`.
+        angles: radians, as (views,), or (views, 3) for ZYZ Euler angles. None with vectors.
+        projection_type: "Siddon" (exact, for constant voxels), "interpolated" (trilinear samples)
+            or "Joseph" (one bilinear sample a slab).
         gpuids: where NumPy data is computed: on the first GPU listed, or for `[]` on the CPU.
 
     Returns:
         (..., views, nv, nu), of the input's kind and on its device.
     """
-    model, scan = operators.projection_model(projection_type), read_scan(geo, angles)
-    return arrays.apply(lambda x: operators.project(x, scan.key, model), img, gpuids)
+    model = operators.projection_model(projection_type)
+    scan, table = read(geo, angles)
+    return arrays.apply(lambda x: operators.project(x, scan.key, model, table), img, gpuids)
 
 
 @untraced
 def Atb(
     projections: Array,
     geo: Any,
-    angles: Any,
+    angles: Any = None,
     backprojection_type: str = "FDK",
     *,
     projection_type: str | None = None,
@@ -51,15 +53,17 @@ def Atb(
         (..., nz, ny, nx), of the input's kind and on its device.
     """
     model = operators.backprojection_model(backprojection_type, projection_type, "Siddon")
-    scan = read_scan(geo, angles)
-    return arrays.apply(lambda y: operators.backproject(y, scan.key, model), projections, gpuids)
+    scan, table = read(geo, angles)
+    return arrays.apply(
+        lambda y: operators.backproject(y, scan.key, model, table), projections, gpuids
+    )
 
 
 @untraced
 def fdk(
     proj: Array,
     geo: Any,
-    angles: Any,
+    angles: Any = None,
     *,
     filter: Any = None,
     cutoff: float = 1.0,
@@ -82,9 +86,9 @@ def fdk(
     Returns:
         Attenuation per unit length, (..., nz, ny, nx), of the input's kind and on its device.
     """
-    scan = read_scan(geo, angles)
+    scan, table = read(geo, angles)
     options = getattr(geo, "filter", None) if filter is None else filter, cutoff, parker, dowang
-    return arrays.apply(lambda y: operators.reconstruct(y, scan.key, *options), proj, gpuids)
+    return arrays.apply(lambda y: operators.reconstruct(y, scan.key, *options, table), proj, gpuids)
 
 
 fbp = fdk

@@ -1,6 +1,7 @@
 """The operators on tensors, with their argument checks.
 
-A scan is passed as its key, so that every argument is one that a traced graph can hold.
+A scan is passed as its key, so that every argument is one that a traced graph can hold. `table` is
+a tensor that stands for the scan's own, if the geometry needs a gradient.
 """
 
 from collections.abc import Callable
@@ -10,13 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from . import geometry_autograd
 from .analytic import filters
-from .analytic.prefilter import Prefilter, chunks
+from .analytic.prefilter import Prefilter, filter_rows
+from .analytic.weights import fdk_weights, product
 from .autograd import linear
 from .errors import one_of, warn
 from .scan.core import Scan
 
-PROJECTION_TYPES = ("Siddon", "interpolated")
+PROJECTION_TYPES = ("Siddon", "interpolated", "Joseph")
 _NUMBERS = (Real, torch.SymFloat, torch.SymInt)  # torch.compile makes symbols of those that vary
 
 
@@ -29,20 +32,30 @@ def call(operator: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor
     return operator(*arguments)
 
 
-def project(volume: torch.Tensor, key: str, model: str) -> torch.Tensor:
+def project(
+    volume: torch.Tensor, key: str, model: str, table: torch.Tensor | None = None
+) -> torch.Tensor:
     scan = Scan.named(key)
     volume = _checked(volume, "volume", scan.volume_shape, "nz, ny, nx")
-    return linear(volume, scan, model, False)
+    return geometry_autograd.apply(volume, scan, model, False, table)
 
 
-def backproject(projections: torch.Tensor, key: str, model: str) -> torch.Tensor:
+def backproject(
+    projections: torch.Tensor, key: str, model: str, table: torch.Tensor | None = None
+) -> torch.Tensor:
     scan = Scan.named(key)
     projections = _checked(projections, "projections", scan.projection_shape, "views, nv, nu")
-    return linear(projections, scan, model, True)
+    return geometry_autograd.apply(projections, scan, model, True, table)
 
 
 def reconstruct(
-    projections: torch.Tensor, key: str, window: Any, cutoff: Any, parker: Any, dowang: Any
+    projections: torch.Tensor,
+    key: str,
+    window: Any,
+    cutoff: Any,
+    parker: Any,
+    dowang: Any,
+    table: torch.Tensor | None = None,
 ) -> torch.Tensor:
     scan = Scan.named(key)
     projections = _checked(projections, "projections", scan.projection_shape, "views, nv, nu")
@@ -57,21 +70,18 @@ def reconstruct(
     for doubt in weights.doubts:
         warn(doubt)
 
-    rows = linear(projections, scan, prefilter.name, False)
-    if isinstance(window, torch.Tensor):  # by torch's own operations, which give it its gradient
-        window = window.to(rows.device, non_blocking=window.is_cpu)
-        length = filters.padded_length(weights.width)
-        spectrum = filters.response(window, prefilter.cutoff, length, rows.device).to(rows.dtype)
-        if rows.numel():
-            # A graph for any size of batch is cut into chunks as a single item would be.
-            sample = rows if isinstance(rows.numel(), int) else rows[(0,) * (rows.ndim - 3)]
-            parts = rows.split(chunks(scan, sample, length)[0].stop, -3)
-            rows = torch.cat(
-                [filters.convolve(p, spectrum, weights.before, weights.width) for p in parts], -3
-            )
-        else:
-            rows = rows[..., :1] * spectrum.sum().expand(weights.width)
-    return linear(rows, prefilter.backprojection(scan), "FDK", True)
+    if table is None:
+        rows = linear(projections, scan, prefilter.name, False)
+    else:
+        weights = fdk_weights(scan, prefilter.parker, prefilter.wang, table)
+        factors = (
+            f.to(projections.dtype).to(projections.device, non_blocking=True)
+            for f in weights.factors
+        )
+        rows, table = projections * product(*factors), weights.table
+    if table is not None or named is None:
+        rows = filter_rows(scan, rows, weights, window, prefilter.cutoff)
+    return geometry_autograd.apply(rows, prefilter.backprojection(scan), "FDK", True, table)
 
 
 def backprojection_model(backprojection_type: Any, projection_type: Any, default: str) -> str:

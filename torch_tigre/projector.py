@@ -9,22 +9,24 @@ import torch
 from . import arrays, operators
 from .arrays import Array
 from .errors import check_version
+from .scan import learned
 from .scan.core import Scan
-from .scan.reading import read_scan
-from .scan.tigre_geometry import FIELDS, stored
+from .scan.reading import Reading, read_scan
+from .scan.record import stored
 from .untraced import untraced
 
 
 class Projector(torch.nn.Module):
     """The forward projector of one scan, with its transpose and FDK: the form for training loops.
 
-    It keeps the geometry as it was when it was built, on the host and in float64. It has no device,
-    dtype or state of its own: each call runs where its input is.
+    It keeps the geometry as it was when it was built, on the host and in float64. It has no device
+    or dtype: each call runs where its input is. A field that is an `nn.Parameter` is the exception.
+    It is registered under its own name, read at each call, and keeps its dtype.
 
     Args:
-        geo: a `Geometry`, or any object with TIGRE's attributes.
-        angles: radians, as (views,), or (views, 3) for ZYZ Euler angles.
-        projection_type: "Siddon" or "interpolated".
+        geo: a `Geometry`, any object with TIGRE's attributes, or a `VectorGeometry`.
+        angles: radians, as (views,), or (views, 3) for ZYZ Euler angles. None with vectors.
+        projection_type: "Siddon", "interpolated" or "Joseph".
         gpuids: where NumPy data is computed, as for `Ax`.
 
     Attributes:
@@ -34,19 +36,17 @@ class Projector(torch.nn.Module):
 
     __module__ = "torch_tigre"
 
+    # If the geometry is being learned: its other fields, its parameters' names, and its views.
+    _fields: dict[str, Any] | None = None
+    _learned: tuple[str, ...] = ()
+    _views: list[int] | None = None
+
     @untraced
     def __init__(
-        self, geo: Any, angles: Any, projection_type: str = "Siddon", *, gpuids: Any = None
+        self, geo: Any, angles: Any = None, projection_type: str = "Siddon", *, gpuids: Any = None
     ) -> None:
         super().__init__()
-        values = {name: stored(geo, name) for name in FIELDS} | {"angles": angles}
-        window = operators.checked_window(values.pop("filter"))
-        for name, value in values.items():
-            if isinstance(value, torch.nn.Parameter):
-                raise NotImplementedError(
-                    f"{name} is an nn.Parameter, and a Projector has no gradient for its geometry. "
-                    f"Pass {name}.detach() to fix it at its present value."
-                )
+        window = operators.checked_window(stored(geo, "filter"))
         if isinstance(window, torch.Tensor) and not isinstance(window, torch.nn.Parameter):
             if window.requires_grad:
                 raise ValueError(
@@ -58,6 +58,10 @@ class Projector(torch.nn.Module):
         self.projection_type = operators.projection_model(projection_type)
         self._gpuids = arrays.requested_gpus(gpuids)
         self._scan = read_scan(geo, angles)
+        self._fields, parameters = learned.split(geo, angles)
+        self._learned = tuple(parameters)
+        for name, parameter in parameters.items():
+            self.register_parameter(name, parameter)
 
     @property
     def domain_shape(self) -> tuple[int, ...]:
@@ -71,7 +75,38 @@ class Projector(torch.nn.Module):
         def run(tensor: torch.Tensor) -> torch.Tensor:
             return operators.call(operator, tensor, self._scan.key, *arguments)
 
+        if self._fields is not None:
+            return self._run_learned(operator, x, *arguments)
         return arrays.apply(run, x, self._gpuids)
+
+    @untraced
+    def _run_learned(self, operator: Any, x: Any, *arguments: Any) -> Any:
+        scan, table = self._read()
+        return arrays.apply(lambda t: operator(t, scan.key, *arguments, table), x, self._gpuids)
+
+    def _read(self) -> Reading:
+        """The scan as it is now. `_scan` is as it was at first."""
+        if self._fields is None:
+            return Reading(self._scan, None)
+        parameters = {name: getattr(self, name) for name in self._learned}
+        return learned.current(self._fields | parameters, self._views)
+
+    def _of(self, scan: Scan) -> "Projector":
+        """One with the same settings for another scan, which is fixed."""
+        other = Projector.__new__(Projector)
+        torch.nn.Module.__init__(other)
+        other.filter, other.projection_type = self.filter, self.projection_type
+        other._gpuids, other._scan = self._gpuids, scan
+        return other
+
+    def _apply(self, fn: Any, recurse: bool = True) -> "Projector":
+        """Parameters follow the module to a device, but `.half()` would ruin a geometry."""
+
+        def keeping_dtype(tensor: torch.Tensor) -> torch.Tensor:
+            moved = fn(tensor)
+            return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
+
+        return super()._apply(keeping_dtype, recurse)
 
     def forward(self, x: Array) -> Array:
         """Project (..., nz, ny, nx) to (..., views, nv, nu)."""
@@ -113,11 +148,13 @@ class Projector(torch.nn.Module):
                 f"views must pick at least one of the {self._scan.views} views, as a slice, one "
                 f"index or a flat list; got {views!r}."
             )
-        part = Projector.__new__(Projector)
-        torch.nn.Module.__init__(part)
-        part.filter, part.projection_type = self.filter, self.projection_type
-        part._gpuids = self._gpuids
-        part._scan = self._scan.with_table(self._scan.table[chosen.reshape(-1)])
+        chosen = chosen.reshape(-1)
+        part = self._of(self._scan.with_table(self._scan.table[chosen]))
+        if self._fields is not None:
+            part._fields, part._learned = self._fields, self._learned
+            part._views = (chosen if self._views is None else np.take(self._views, chosen)).tolist()
+            for name in self._learned:
+                setattr(part, name, getattr(self, name))
         return part
 
     @untraced

@@ -5,8 +5,8 @@
 // computed in double whatever the data's type.
 #pragma once
 
+#include "../derivatives.h"
 #include "../shadow.h"
-#include "../voxel.h"
 #include "threads.h"
 
 namespace tt {
@@ -121,6 +121,55 @@ struct Drivers : Job {
                   [&](int x, Long at, double weight) { image[at].add(line[x], weight); });
       }
     });
+  }
+};
+
+// The derivative of <projections, model(volumes)> with respect to each pose. A task owns one of
+// `shares` of a view's work, and one of `sums`, which is [share][view]. Items are not interleaved.
+template <class T>
+struct PoseGradient {
+  const T *volumes, *projections;
+  Pose<double>* sums;
+  const Pose<double>* poses;
+  Grid g;
+  Long batch, shares;
+  int threads;
+
+  template <class Line>
+  void for_lines(Long lines, Line add) const {
+    parallel_for(shares * g.views, threads, [&](Long task) {
+      const int view = task % g.views;
+      Pose<double> sum = {};
+      for (Long i = task / g.views; i < batch * lines; i += shares) {
+        const T* volume = volumes + i / lines * g.nx * g.ny * g.nz;
+        add(sum, poses[view], volume, projections + (i / lines * g.views + view) * g.nv * g.nu,
+            i % lines);
+      }
+      sums[task] = sum;
+    });
+  }
+
+  template <class Model>
+  void rays() const {
+    const Box<Long> box(g, 1, g.nx, Long(g.nx) * g.ny);
+    for_lines(g.nv, [&](auto& sum, auto& pose, const T* volume, const T* image, Long v) {
+      volume -= box.first_offset();
+      for (int u = 0; u < g.nu; ++u) {
+        add_ray<Model>(sum, pose, g, box, u, int(v), double(image[v * g.nu + u]),
+                       [&](Long at) { return double(volume[at]); });
+      }
+    });
+  }
+
+  void voxels() const {
+    for_lines(
+        Long(g.ny) * g.nz, [&](auto& sum, auto& pose, const T* volume, const T* image, Long line) {
+          for (int x = 0; x < g.nx; ++x) {
+            add_voxel(sum, pose, g, voxel_centre<double>(g, x, int(line % g.ny), int(line / g.ny)),
+                      double(volume[line * g.nx + x]),
+                      [&](int u, int v) { return double(image[Long(v) * g.nu + u]); });
+          }
+        });
   }
 };
 

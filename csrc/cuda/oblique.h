@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device.h"
+#include "model.h"
 
 namespace tt {
 
@@ -13,7 +14,7 @@ struct Crossings {
   float unit;  // the length of a slab's worth of the ray, in the user's unit
 
   TT_INLINE Crossings(const Pose<float>& pose, const Grid& g, int u, int v) {
-    const Ray<float> ray = pose.ray(g, u, v);
+    const Ray<float> ray = pose.flat_ray(g, u, v);
     const Vec<float> o = ray.origin, d = ray.direction;
     const float major = fmaxf(fabsf(d.x), fmaxf(fabsf(d.y), fabsf(d.z)));
     period = {period_of(d.x, major), period_of(d.y, major), period_of(d.z, major)};

@@ -1,10 +1,9 @@
 // The exact transpose of oblique_forward.cu as a gather: no atomics, the same bits on every run.
-// Constants: SIDDON and PARALLEL; SLICES a thread, taken in groups of GROUP.
+// Constants: MODEL and PARALLEL; SLICES a thread, taken in groups of GROUP.
 //
 // A block owns 16 x 16 x SLICES voxels, and a thread one column of them. For each view the block
 // prepares the rays of its shadow in shared memory, and each group of voxels then tries the few
 // that can meet it. A group shares a ray's load, and its passage in x and y.
-#include "../interpolated.h"
 #include "oblique.h"
 #include "window.h"
 
@@ -18,7 +17,7 @@ struct alignas(16) Record {
   float number;
 };
 
-#if SIDDON
+#if MODEL == SIDDON
 // A ray is one record: its value, and what differs from ray to ray. In a cone beam that is half its
 // periods, and in a parallel beam twice its origin.
 constexpr float REACH = 0.5f;
@@ -55,6 +54,8 @@ struct Model {
 #else
 // A ray is two records: its samples, its value, and the samples a voxel of its major axis.
 constexpr float REACH = 1;
+constexpr float ALONG = MODEL == JOSEPH ? 0.5f : 1;  // the reach along the major axis
+constexpr int USUAL = MODEL == JOSEPH ? 1 : 5;       // samples within that, at the default step
 
 struct Model {
   Vec<float> cell;  // of the first voxel, where voxel centres are whole numbers
@@ -64,10 +65,10 @@ struct Model {
 
   static TT_INLINE void prepare(const Pose<float>& pose, const Grid& g, int u, int v, float value,
                                 Record* record, int size) {
-    const Ray<float> ray = pose.ray(g, u, v);
-    const Interpolated::Samples<float> samples(ray, g);
+    const Ray<float> ray = pose.flat_ray(g, u, v);
+    const Sampling::Samples<float> samples(ray, g);
     const Vec<float> step = samples.step;
-    record[0] = {samples.at, value * Interpolated::unit(ray, g)};
+    record[0] = {samples.at, value * Sampling::unit(ray, g)};
     record[size] = {step, reciprocal(major(step, step))};
   }
 
@@ -75,7 +76,7 @@ struct Model {
     const Record a = record[0], b = record[size];
     const Vec<float> step = b.vector;
     const Vec<float> p = {a.vector.x - cell.x, a.vector.y - cell.y, a.vector.z - (cell.z + slice)};
-    const float reach = fabsf(b.number) * major(step, {1, 1, 0.5f + 0.5f * GROUP});
+    const float reach = fabsf(b.number) * major(step, {ALONG, ALONG, ALONG + 0.5f * (GROUP - 1)});
     const float middle = -b.number * major(step, {p.x, p.y, p.z - 0.5f * (GROUP - 1)});
     const float first = ceilf(middle - reach), count = middle + reach - first;
     const Vec<float> start = {fmaf(first, step.x, p.x), fmaf(first, step.y, p.y),
@@ -88,14 +89,15 @@ struct Model {
       for (int i = 0; i < GROUP; ++i)
         weights[i] = fmaf(across, hat(i ? at.z - i : at.z), weights[i]);
     };
-    for (int k = 0; k < 5; ++k) sample(k);  // mostly all that there are, at the usual step
+    for (int k = 0; k < USUAL; ++k) sample(k);
 #pragma unroll 1
-    for (float k = 5; k < count; k += 1) sample(k);
+    for (float k = USUAL; k < count; k += 1) sample(k);
     for (int i = 0; i < GROUP; ++i) sum[slice + i] = fmaf(weights[i], a.number, sum[slice + i]);
   }
 
   // The part of `of` along the axis in which `step` is longest.
   static TT_INLINE float major(Vec<float> step, Vec<float> of) {
+    if (MODEL == JOSEPH) return fabsf(step.x) == 1 ? of.x : fabsf(step.y) == 1 ? of.y : of.z;
     if (fabsf(step.z) > fmaxf(fabsf(step.x), fabsf(step.y))) return of.z;
     return fabsf(step.x) >= fabsf(step.y) ? of.x : of.y;
   }
@@ -182,9 +184,9 @@ extern "C" __global__ void __launch_bounds__(256, 4)
         rows[i] = tile + ceiling(fmaf(s, local.v.start.z, row), inverse) * pitch +
                   ceiling(fmaf(s, local.u.start.z, column), inverse);
       }
-      if (SIDDON && local.u.taps == 2) {
+      if (MODEL == SIDDON && local.u.taps == 2) {
         gather<2>(model, local, rows, pitch, size, sum);
-      } else if (SIDDON && local.u.taps == 3) {
+      } else if (MODEL == SIDDON && local.u.taps == 3) {
         gather<3>(model, local, rows, pitch, size, sum);
       } else {
         gather<0>(model, local, rows, pitch, size, sum);

@@ -1,11 +1,10 @@
-// The forward projection of both ray models in float32, for any pose with the source outside the
-// volume. Constants: SIDDON (0 for the interpolated model); PARALLEL; PAIRS (1 if each
+// The forward projection of the ray models in float32, for any pose with the source outside the
+// volume. Constants: MODEL; PARALLEL; PAIRS (1 if each
 // voxel is stored with the rise to the next slice, which halves the interpolated model's loads).
 //
 // A thread owns a ray, and lanes run along v. The volume is [y][x][z] with two zeros all round, so
 // the inner loops have no bounds to check. The lanes of a warp take each step together, which keeps
 // their reads in a few cache lines.
-#include "../interpolated.h"
 #include "oblique.h"
 #include "transpose.h"
 
@@ -23,7 +22,7 @@ TT_INLINE void in_step(int first, int end, Body body) {
 #pragma unroll 1
   for (; first < min(latest, end); ++first) body();
   __syncwarp();
-  constexpr int unroll = SIDDON ? 2 : 8;
+  constexpr int unroll = MODEL == SIDDON ? 2 : MODEL == JOSEPH ? 4 : 8;
 #pragma unroll unroll
   for (; first < end; ++first) body();
 }
@@ -89,7 +88,7 @@ TT_INLINE float siddon(const float* volume, const Box<int>& box, const Crossings
 
 TT_INLINE float interpolated(const Voxel* volume, const Box<int>& box, const Ray<float>& ray,
                              const Grid& g) {
-  const Interpolated::Samples<float> samples(ray, g);
+  const Sampling::Samples<float> samples(ray, g);
   int first, end;
   samples.clip(box, first, end);
   const int per_x = box.x.stride, per_y = box.y.stride;
@@ -111,7 +110,34 @@ TT_INLINE float interpolated(const Voxel* volume, const Box<int>& box, const Ray
     sum += y.blend(x.blend(columns[0], columns[1]), x.blend(columns[2], columns[3]));
     k += 1;
   });
-  return sum * Interpolated::unit(ray, g);
+  return sum * Sampling::unit(ray, g);
+}
+
+TT_INLINE float joseph(const float* volume, const Box<int>& box, const Ray<float>& ray,
+                       const Grid& g) {
+  const Sampling::Samples<float> samples(ray, g);
+  int first, end;
+  samples.clip(box, first, end);
+  Vec<float> at = samples.at, step = samples.step;
+  Vec<int> strides = {box.x.stride, box.y.stride, 1};
+  if (samples.axis == 1)
+    exchange(at.x, at.y), exchange(step.x, step.y), exchange(strides.x, strides.y);
+  if (samples.axis == 2)
+    exchange(at.x, at.z), exchange(step.x, step.z), exchange(strides.x, strides.z);
+  const int per_slab = int(step.x) * strides.x;
+  unsigned slab = settled(first * per_slab - unsigned(MAGIC_BITS) * (strides.y + strides.z));
+  const float* const corners[4] = {settled(volume), settled(volume + strides.z),
+                                   settled(volume + strides.y),
+                                   settled(volume + strides.y + strides.z)};
+  float k = first, sum = 0;
+  in_step(first, end, [&] {
+    const Split b(fmaf(k, step.y, at.y)), c(fmaf(k, step.z, at.z));
+    const int offset = b.bits() * strides.y + c.bits() * strides.z + slab;
+    sum += b.blend(c.blend(__ldg(corners[0] + offset), __ldg(corners[1] + offset)),
+                   c.blend(__ldg(corners[2] + offset), __ldg(corners[3] + offset)));
+    k += 1, slab += per_slab;
+  });
+  return sum * samples.interval * ray.length(g);
 }
 
 extern "C" __global__ void make_pairs(const float* __restrict__ volumes, Items<2>* pairs, Grid g) {
@@ -126,7 +152,9 @@ TT_INLINE int tiles_of(int count, int size) { return ((count - 1) >> (__ffs(size
 
 // A block has 128 pixels of two views. SWEEP blocks of neighbouring views start together to share
 // L2.
-extern "C" __global__ void __launch_bounds__(256, SIDDON ? 8 : 4)
+extern "C" __global__ void __launch_bounds__(256, MODEL == SIDDON   ? 8
+                                                  : MODEL == JOSEPH ? 5
+                                                                    : 4)
     oblique_forward(const Voxel* __restrict__ volumes, float* projections,
                     const Pose<float>* __restrict__ poses, Grid g) {
   Digits block;
@@ -140,8 +168,10 @@ extern "C" __global__ void __launch_bounds__(256, SIDDON ? 8 : 4)
                         2 * (box.x.stride + box.y.stride + 1) - box.first_offset();
   const Pose<float>& pose = poses[view];
   const int own_u = min(u, g.nu - 1), own_v = min(v, g.nv - 1);
-  const float sum = SIDDON ? siddon(volume->item, box, Crossings(pose, g, own_u, own_v))
-                           : interpolated(volume, box, pose.ray(g, own_u, own_v), g);
+  const float sum = MODEL == SIDDON ? siddon(volume->item, box, Crossings(pose, g, own_u, own_v))
+                    : MODEL == JOSEPH
+                        ? joseph(volume->item, box, pose.flat_ray(g, own_u, own_v), g)
+                        : interpolated(volume, box, pose.flat_ray(g, own_u, own_v), g);
   if (u < g.nu && v < g.nv)
     projections[((Long(block.rest) * g.views + view) * g.nv + v) * g.nu + u] = sum;
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "device.h"
+#include "model.h"
 
 namespace tt {
 
@@ -15,14 +16,17 @@ struct alignas(16) Pencil {
   float level_row, dz_per_v;  // the ray of row v has dz = (v - level_row) dz_per_v
   float unused;
 
-  // Bounds on the columns whose lines cross the cell [x, x + 1) x [y, y + 1).
+  // Bounds on the columns whose rays see the cell [x, x + 1) x [y, y + 1). They pass through it, or
+  // in Joseph's model within a cell of its centre along the minor axis.
   TT_INLINE void shadow(const Grid& g, float x, float y, int& first, int& last) const {
     x += 0.5f, y += 0.5f;
     float rate = dx_per_u * y - dy_per_u * x - offset_per_u;
     float u = (offset + dy * x - dx * y) * reciprocal(rate);
-    float width = fabsf(dx + u * dx_per_u) + fabsf(dy + u * dy_per_u);
-    float half = (0.501f + 2e-7f * (g.nx + g.ny)) * width *
-                 reciprocal(fabsf(rate) - 0.5f * (fabsf(dx_per_u) + fabsf(dy_per_u)));
+    float a = fabsf(dx + u * dx_per_u), b = fabsf(dy + u * dy_per_u), c = fabsf(dx_per_u),
+          d = fabsf(dy_per_u);
+    float width = MODEL == JOSEPH ? 2 * fmaxf(a, b) : a + b,
+          turn = MODEL == JOSEPH ? fmaxf(c, d) : 0.5f * (c + d);
+    float half = (0.501f + 2e-7f * (g.nx + g.ny)) * width * reciprocal(fabsf(rate) - turn);
     half += 2e-7f * g.nu;
     u += 0.5f * (g.nu - 1);
     first = max(__float2int_ru(u - half), 0);
@@ -38,7 +42,7 @@ struct Line {
   TT_INLINE Line(const Pencil& p, const Grid& g, float column) {
     float u = column - 0.5f * (g.nu - 1);
     float dx = fmaf(u, p.dx_per_u, p.dx), dy = fmaf(u, p.dy_per_u, p.dy);
-    along_x = fabsf(dx) >= fabsf(dy);
+    along_x = (MODEL == JOSEPH ? LEAD * fabsf(dx) : fabsf(dx)) >= fabsf(dy);
     major = along_x ? dx : -dy;
     minor = along_x ? dy : -dx;
     offset = fmaf(u, p.offset_per_u, p.offset);

@@ -1,15 +1,11 @@
 // A planar scan keeps row v's rays within slice v, so every slice of every batch item is the same
 // 2D problem: an "image". One walk serves a group of WIDTH images, interleaved in packs of PACK.
-// Constants: WIDTH, and MODEL, which is one of the three below.
+// Constants: WIDTH, and MODEL.
 #pragma once
 
-#include "../interpolated.h"
+#include "model.h"
 #include "pencil.h"
 #include "strip.h"
-
-#define SIDDON 0
-#define INTERPOLATED 1
-#define FDK 2
 
 namespace tt {
 

@@ -1,11 +1,10 @@
-// The three models from projections to images, for planar scans, as gathers. Constants: those of
+// Every model from projections to images, for planar scans, as gathers. Constants: those of
 // planar.h.
 //
 // A block owns 16 x 16 cells. Each of its eight warps copies its shadow on one view into shared
 // memory, while all take the eight views before. A thread owns four cells of a whole group of
 // images in every fourth view: the quarters of a warp add up at the end. Rays are
 // [group][view][pack][u], and [u][pack] in a tile.
-#include "../siddon.h"
 #include "planar_views.h"
 #include "staging.h"
 
@@ -21,10 +20,8 @@ extern "C" __global__ void interleave_rays(const float* __restrict__ projections
   const int u = block.next(ceil_div(g.nu, blockDim.x)) * blockDim.x + threadIdx.x;
   const int view = block.next(g.views);
   if (u >= g.nu) return;
-  const Ray<float> ray = poses[view].ray(g, u, 0);
-  const float unit = MODEL == SIDDON ? Siddon::unit(ray, g)
-                     : MODEL == FDK  ? 1
-                                     : Interpolated::unit(ray, g);
+  const Ray<float> ray = poses[view].flat_ray(g, u, 0);
+  const float unit = MODEL == FDK ? 1 : RayModel::unit(ray, g);
   for (int p = 0; p < PACKS; ++p) {
     Pack pack = {};
     for (int k = 0; k < PACK; ++k) {

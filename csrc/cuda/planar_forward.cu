@@ -1,4 +1,4 @@
-// The three models from images to projections, for planar scans. Constants: those of planar.h, and
+// Every model from images to projections, for planar scans. Constants: those of planar.h, and
 // VIEWS a block, a warp each.
 //
 // PACKS neighbouring lanes own a ray, one pack of images each. A group of images is stored twice,
@@ -74,15 +74,16 @@ TT_INLINE Pack project(const Pack* packs, const Pencil& pencil, const Grid& g, i
   }
   return sum.times(line.unit(g, 0));
 }
-#elif MODEL == INTERPOLATED
+#elif MODEL != FDK
 using View = Pose<float>;
 
 TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u) {
-  const Ray<float> ray = pose.ray(g, u, 0);
-  Interpolated::Samples<float> samples(ray, g);
+  const Ray<float> ray = pose.flat_ray(g, u, 0);
+  Sampling::Samples<float> samples(ray, g);
   int first, end;
   samples.clip(Box<int>(g, 0, 0, 0), first, end);
-  const bool along_x = fabsf(samples.step.x) >= fabsf(samples.step.y);
+  const bool along_x =
+      MODEL == JOSEPH ? !samples.axis : fabsf(samples.step.x) >= fabsf(samples.step.y);
   if (!along_x) exchange(samples.at.x, samples.at.y), exchange(samples.step.x, samples.step.y);
   const Copy copy(packs, g, along_x);
   const unsigned start = settled(-unsigned(MAGIC_BITS) * (copy.pitch + PACKS));
@@ -94,10 +95,11 @@ TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u
     const float both = i.fraction * j.fraction, only_j = j.fraction - both;
     sum.add(corner[0].load(), (1 - i.fraction) * (1 - j.fraction));
     sum.add(corner[PACKS].load(), only_j);
+    if (MODEL == JOSEPH) continue;  // its samples lie in the middle of a slab
     sum.add(corner[copy.pitch].load(), i.fraction - both);
     sum.add(corner[copy.pitch + PACKS].load(), both);
   }
-  return sum.times(Interpolated::unit(ray, g));
+  return sum.times(Sampling::unit(ray, g));
 }
 #else
 using View = Pose<float>;

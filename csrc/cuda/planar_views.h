@@ -75,8 +75,14 @@ struct Pair {
   const float x, y;
 
   TT_INLINE void operator()(float u, const Grid& g, float* weights) const {
-    Interpolated::Samples<float> samples(pose.ray(g, u, 0), g);
+    Sampling::Samples<float> samples(pose.flat_ray(g, u, 0), g);
     Vec<float> step = samples.step, p = {samples.at.x - x, samples.at.y - y, 0};
+#if MODEL == JOSEPH
+    for (int k = 0; k < 2; ++k, (ALONG_X ? p.x : p.y) -= 1) {
+      weights[k] =
+          hat(samples.axis ? fmaf(-p.y * step.y, step.x, p.x) : fmaf(-p.x * step.x, step.y, p.y));
+    }
+#else
     if (!ALONG_X) exchange(step.x, step.y), exchange(p.x, p.y);
     const float per_step = reciprocal(float(g.step) * float(g.step));
     const float middle = -per_step * fmaf(p.x - 0.5f, step.x, p.y * step.y);
@@ -87,6 +93,7 @@ struct Pair {
       const float along = fmaf(k, step.x, p.x), across = hat(fmaf(k, step.y, p.y));
       weights[0] += hat(along) * across, weights[1] += hat(along - 1) * across;
     }
+#endif
   }
 };
 #endif

@@ -1,9 +1,8 @@
 // The generic drivers of a ray model: any pose, float32 or float64.
 // Constants: MODEL, REAL, and INDEX (int, or Long where one volume needs it).
-#include "../interpolated.h"
 #include "../shadow.h"
-#include "../siddon.h"
 #include "device.h"
+#include "model.h"
 
 using namespace tt;
 
@@ -34,8 +33,8 @@ extern "C" __global__ void __launch_bounds__(512)
   if (!own.exists) return;
   const REAL* volume = settled(volumes + own.volume);
   REAL sum = 0;
-  MODEL::walk(own.ray, own.box, g, [&](INDEX at, REAL w) { sum += w * __ldg(volume + at); });
-  projections[own.pixel] = sum * MODEL::unit(own.ray, g);
+  RayModel::walk(own.ray, own.box, g, [&](INDEX at, REAL w) { sum += w * __ldg(volume + at); });
+  projections[own.pixel] = sum * RayModel::unit(own.ray, g);
 }
 
 // Adds to the volumes with atomics, so the rounding varies from run to run.
@@ -45,8 +44,8 @@ extern "C" __global__ void __launch_bounds__(512)
   OwnRay own(poses, g);
   if (!own.exists) return;
   REAL* volume = volumes + own.volume;
-  REAL value = projections[own.pixel] * MODEL::unit(own.ray, g);
-  MODEL::walk(own.ray, own.box, g, [&](INDEX at, REAL w) { atomicAdd(volume + at, w * value); });
+  REAL value = projections[own.pixel] * RayModel::unit(own.ray, g);
+  RayModel::walk(own.ray, own.box, g, [&](INDEX at, REAL w) { atomicAdd(volume + at, w * value); });
 }
 
 // The same sum in a fixed order. A thread owns 2 x 2 x 2 voxels, kept in shared memory, and walks
@@ -68,12 +67,12 @@ extern "C" __global__ void __launch_bounds__(128)
 
   for (int view = 0; view < g.views; ++view) {
     const REAL* image = projections + (Long(block.rest) * g.views + view) * g.nv * g.nu;
-    Shadow seen = shadow<MODEL>(poses[view], box, g);
+    Shadow seen = shadow<RayModel>(poses[view], box, g);
     for (int v = seen.v_begin; v < seen.v_end; ++v) {
       for (int u = seen.u_begin; u < seen.u_end; ++u) {
         Ray<REAL> ray = poses[view].ray(g, u, v);
-        REAL value = image[Long(v) * g.nu + u] * MODEL::unit(ray, g);
-        MODEL::walk(ray, box, g, [&](int at, REAL weight) {
+        REAL value = image[Long(v) * g.nu + u] * RayModel::unit(ray, g);
+        RayModel::walk(ray, box, g, [&](int at, REAL weight) {
           sums[at - box.first_offset()][threadIdx.x] += weight * value;
         });
       }

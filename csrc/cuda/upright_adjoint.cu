@@ -1,5 +1,6 @@
-// The exact transpose of upright_forward.cu as a gather: no atomics, the same bits on every run.
-// Constants: SLICES a lane; TILE_X and TILE_Y warps a block; PATCH.
+// The exact transpose of upright_forward.cu, or of Joseph's model on such a scan, as a gather: no
+// atomics, the same bits on every run. Constants: MODEL; SLICES a lane; TILE_X and TILE_Y warps a
+// block; PATCH.
 //
 // A warp owns 32 SLICES slices of one column of voxels. Its lanes first try 32 pairs of a view and
 // a detector column, one each, and queue those whose line crosses the cell; then every lane sums,
@@ -29,7 +30,7 @@ struct alignas(16) Passage {
   int taps;                                          // rays that can meet one slice
   float last_start;                                  // nv - taps
   float start_at, start_per_z, source_z, level_row;  // the first tap, as a share of last_start
-  float inverse_span, entry, share, unused;          // entry = -near / span
+  float inverse_span, entry, share, middle;  // entry = -near / span; middle = near + span / 2
 };
 
 // TAPS is 0 where their number is not known at compile time.
@@ -37,18 +38,23 @@ template <int TAPS>
 TT_INLINE void gather(const Passage& p, float bottom, float* sum) {
   bottom -= p.source_z;  // exact, as source_z is rounded to allow
   for (int s = 0; s < SLICES; ++s) {
-    float z = bottom + 32 * s, lower = z * p.inverse_span;
-    float upper = fmaf(z, p.inverse_span, p.inverse_span);
+    float z = bottom + 32 * s;
     float start = __fmaf_ru(unit_fma(z, p.start_per_z, p.start_at), p.last_start, MAGIC);
     const float* rays = p.rays + __float_as_int(start);
     float row = (start - MAGIC) - p.level_row, total = 0;
 #pragma unroll(TAPS ? TAPS : 1)
     for (int tap = 0; tap < (TAPS ? TAPS : p.taps); ++tap) {
+#if MODEL == JOSEPH
+      const float miss = fmaf(row, p.middle, -0.5f) - z;
+      total = fmaf(hat(tap ? fmaf(tap, p.middle, miss) : miss), __ldg(rays + tap), total);
+#else
       // The shares of the passage before the ray meets each face. For a level ray on a face one is
       // NaN, which saturates to 0: such a ray belongs to the upper slice.
-      float period = reciprocal(tap ? row + tap : row);
-      float inside = unit_fma(upper, period, p.entry) - unit_fma(lower, period, p.entry);
+      const float lower = z * p.inverse_span, upper = fmaf(z, p.inverse_span, p.inverse_span);
+      const float period = reciprocal(tap ? row + tap : row);
+      const float inside = unit_fma(upper, period, p.entry) - unit_fma(lower, period, p.entry);
       total = fmaf(fabsf(inside), __ldg(rays + tap), total);
+#endif
     }
     sum[s] = fmaf(p.share, total, sum[s]);
   }
@@ -79,18 +85,25 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, 24 / (TILE_X 
     u = min(u, g.nu) + column;
     const Line line(pencil, g, u);
     const float i = line.along_x ? cell_x : cell_y, j = line.along_x ? cell_y : cell_x;
-    const float a = line.before(i, j), b = line.before(i, j + 1), share = fabsf(a - b);
+#if MODEL == JOSEPH  // one sample, in the middle of the slab, which sees two slices
+    const float a = 0.5f, b = 0.5f, slices = 2;
+    const float share = hat(fmaf(line.minor, i + 0.5f, fmaf(-line.major, j + 0.5f, line.offset)) *
+                            reciprocal(line.major));
+#else
+    const float a = line.before(i, j), b = line.before(i, j + 1), slices = 1, share = fabsf(a - b);
+#endif
 
     const float source = line.along_x ? pencil.source_x : pencil.source_y;
     const float per_slab = pencil.dz_per_v * reciprocal(line.along_x ? line.major : -line.major);
-    const float middle = (i - source + 0.5f * (a + b)) * per_slab, span = share * fabsf(per_slab);
+    const float middle = (i - source + 0.5f * (a + b)) * per_slab,
+                span = fabsf(a - b) * fabsf(per_slab);
     const float rows_per_z = reciprocal(middle), low = bottom - pencil.source_z;
     const float steepest = fminf(fmaxf(fabsf(low), fabsf(low + height)) / (middle - 0.5f * span),
                                  fmaxf(pencil.level_row, g.nv - pencil.level_row));
     // Rays further than this many rows from a slice's centre miss it. The last terms cover
     // rounding.
     const float half =
-        0.5f * (1 + steepest * span) * rows_per_z + 1e-3f + 1e-6f * (g.nv + steepest);
+        0.5f * (slices + steepest * span) * rows_per_z + 1e-3f + 1e-6f * (g.nv + steepest);
     const float start_at = pencil.level_row + 0.5f * rows_per_z - half;
     const bool on_panel = start_at + low * rows_per_z < g.nv &&
                           start_at + (low + height) * rows_per_z + 2 * half > -1;
@@ -110,7 +123,8 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, 24 / (TILE_X 
                                    pencil.level_row,
                                    inverse_span,
                                    0.5f - middle * inverse_span,
-                                   share};
+                                   share,
+                                   middle};
     }
     __syncwarp();
     for (int next = 0; next < __popc(ballot); ++next) {

@@ -7,6 +7,7 @@
 // inner loop has no branch and no index arithmetic.
 //
 // The volume is [y][x][pitch], with slice 0 at index 2 and at least two zeros after the last.
+#define MODEL SIDDON
 #include "pencil.h"
 #include "rows.h"
 

@@ -59,9 +59,11 @@ extern "C" __global__ void scatter_voxels_in_order(const REAL* __restrict__ volu
   int axis = fabs(d.z) > max(fabs(d.x), fabs(d.y)) ? 2 : fabs(d.y) > fabs(d.x);
   Vec<int> n = leading(Vec<int>{g.nx, g.ny, g.nz}, axis);
   Vec<REAL> corner = leading(voxel_centre<REAL>(g, 0, 0, 0), axis), at[4], slope[4];
+  // On a curved panel a row bows between the columns.
+  const REAL rows = 1 + (fabs(v - REAL(0.5) * (g.nv - 1) + pose.lift) + 1) * pose.bend * pose.bend;
   bool bounded = true;  // false if a pixel is so wide that a neighbour's ray turns back
   for (int i = 0; i < 4; ++i) {
-    Ray<REAL> ray = pose.ray(g, u + (i & 1 ? 1 : -1), v + (i & 2 ? 1 : -1));
+    Ray<REAL> ray = pose.ray(g, u + (i & 1 ? 1 : -1), v + (i & 2 ? rows : -rows));
     Vec<REAL> o = leading(ray.origin, axis), e = leading(ray.direction, axis);
     bounded &= e.x / leading(d, axis).x > REAL(0.1);
     slope[i] = {1, e.y / e.x, e.z / e.x};

@@ -6,6 +6,7 @@ from typing import Any
 from .. import arrays
 from ..errors import suggestion, warn
 from ..projector import Projector
+from ..scan.vector_geometry import VectorGeometry
 
 # Every keyword that TIGRE's methods read. Scripts often pass one set to several methods.
 TIGRE = frozenset(
@@ -38,8 +39,10 @@ def projector(geo: Any, angles: Any, gpuids: Any) -> tuple[Projector, list[int] 
     """The scan, and the GPUs for NumPy data."""
     gpus = arrays.requested_gpus(gpuids)
     if not isinstance(geo, Projector):
-        if angles is None:
-            raise ValueError("angles must be given unless geo is a Projector; got None.")
+        if angles is None and not isinstance(geo, VectorGeometry):
+            raise ValueError(
+                "angles must be given unless geo is a Projector or a VectorGeometry; got None."
+            )
         return Projector(geo, angles), gpus
     if angles is not None:
         raise ValueError(

@@ -28,7 +28,7 @@ def fdk(
         "dowang": dowang,
     }
     keywords.check_unused("fdk", unused, [*options, "gpuids"], {"verbose": False})
-    if angles is not None and not isinstance(geo, Projector):  # geo.filter may be any tensor
+    if not isinstance(geo, Projector):  # geo.filter may be any tensor
         return functional.fdk(proj, geo, angles, gpuids=gpuids, **options)
     A, gpus = keywords.projector(geo, angles, gpuids)
     return arrays.apply(lambda y: A.fdk(y, **options), proj, gpus)

@@ -1,6 +1,5 @@
 """The image that an iterative method starts from: the `init` keyword."""
 
-import copy
 import itertools
 from typing import Any
 
@@ -35,15 +34,13 @@ def start(A: Projector, y: torch.Tensor, init: Any, positive: bool) -> torch.Ten
 
 def _multigrid(A: Projector, y: torch.Tensor) -> torch.Tensor:
     """OS-SART's image on a grid half as fine, itself started in this way, and interpolated."""
-    scan, batch = A._scan, y.shape[:-3]
+    scan, batch = A._read().scan, y.shape[:-3]
     shape = tuple((n + 1) // 2 if n > COARSEST else n for n in scan.volume_shape)
     if shape == scan.volume_shape or not y.numel():
         return y.new_zeros(*batch, *scan.volume_shape)
     size = tuple(d * n / m for d, n, m in zip(scan.voxel_size, A.domain_shape, shape, strict=True))
-    coarse = copy.copy(A)
-    coarse._scan = Scan.create(
-        scan.parallel, shape, size, scan.panel_shape, scan.accuracy, scan.table
-    )
+    grids = shape, size, scan.panel_shape, scan.accuracy
+    coarse = A._of(Scan.create(scan.parallel, *grids, scan.table, scan.curved))
     sweeps = algebraic.relax(
         coarse,
         y,

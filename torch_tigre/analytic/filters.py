@@ -42,6 +42,20 @@ def response(
     return torch.fft.rfft(kernel).real * gain * (frequency <= cutoff)
 
 
+def for_arc(spectrum: torch.Tensor, bend: torch.Tensor, width: int) -> torch.Tensor:
+    """For columns `bend` radians apart: the kernel times (γ / sin γ)², after Kak and Slaney."""
+    kernel = torch.fft.irfft(spectrum)
+    index = torch.arange(len(kernel), dtype=kernel.dtype, device=kernel.device)
+    distance = torch.minimum(index, len(kernel) - index).clamp(max=width)  # the rest is never used
+    return torch.fft.rfft(kernel / torch.sinc(distance * bend / math.pi) ** 2).real
+
+
+def arc_gain(bend: torch.Tensor, width: int) -> torch.Tensor:
+    """The factor for each filtered column of a curved panel: see weights.py."""
+    columns = torch.arange(width, dtype=torch.float64, device=bend.device) - (width - 1) / 2
+    return torch.cos(bend * columns) ** 2
+
+
 def convolve(rows: torch.Tensor, spectrum: torch.Tensor, before: int, width: int) -> torch.Tensor:
     """Filter `rows`, placed `before` samples into a line of zeros, and keep its first `width`."""
     length = 2 * (len(spectrum) - 1)

@@ -14,6 +14,7 @@ from . import filters
 from .weights import Weights, fdk_weights, product
 
 _CHUNK_FLOOR = 32 << 20  # bytes that a chunk may take, however small the data
+_SMALL = 1 << 16  # this many weights are sooner sent to a GPU than computed there
 _SWITCHES = {"None": None, "True": True, "False": False}
 
 
@@ -52,12 +53,15 @@ class Prefilter(NamedTuple):
     def run(self, scan: Scan, transposed: bool, source: torch.Tensor, target: torch.Tensor) -> None:
         """Fill `target`, a chunk of views at a time. Both are (..., views, nv, width)."""
         weights = self.weights(scan)
-        length, factors = filters.padded_length(weights.width), weights.factors.parts_like(source)
+        length, factors = (
+            filters.padded_length(weights.width),
+            scan.derived(_factors, self.parker, self.wang).parts_like(source),
+        )
         same = product(*factors) if all(f.shape[0] == 1 for f in factors) else None
         if self.window:
-            spectrum = torch.view_as_complex(
-                _spectrum(self.window, self.cutoff, length).like(source)
-            )
+            shaping = _shaping(self.window, self.cutoff, weights.width, weights.bend)
+            spectrum, *gain = shaping.parts_like(source)
+            spectrum = torch.view_as_complex(spectrum)
         panel, whole = (
             slice(weights.before, weights.before + scan.panel_shape[1]),
             slice(weights.width),
@@ -77,7 +81,7 @@ class Prefilter(NamedTuple):
             # The filter is real, so one complex FFT serves two views.
             line = rows.new_zeros(*rows.shape[:-4], *rows.shape[-3:-1], length, 2)
             if transposed:
-                _unpaired(line, whole, pairs[0]).copy_(rows)
+                _scaled(rows, gain, _unpaired(line, whole, pairs[0]))
             else:
                 torch.mul(rows, weight, out=_unpaired(line, panel, pairs[0]))
             line = torch.fft.fft(torch.view_as_complex(line)).mul_(spectrum)
@@ -85,7 +89,7 @@ class Prefilter(NamedTuple):
             if transposed:
                 torch.mul(_unpaired(line, panel, pairs[0]), weight, out=result)
             else:
-                result.copy_(_unpaired(line, whole, pairs[0]))
+                _scaled(_unpaired(line, whole, pairs[0]), gain, result)
             del line
 
 
@@ -110,11 +114,54 @@ def _unpaired(line: torch.Tensor, columns: slice, parts: int) -> torch.Tensor:
     return line[..., columns, :parts].movedim(-1, -4)
 
 
+def _scaled(source: torch.Tensor, gain: list[torch.Tensor], target: torch.Tensor) -> torch.Tensor:
+    return torch.mul(source, gain[0], out=target) if gain else target.copy_(source)
+
+
+def _factors(scan: Scan, parker: bool | None, wang: bool | None) -> Constant:
+    factors = scan.derived(fdk_weights, parker, wang).factors
+    return Constant(*([product(*factors)] if np.broadcast(*factors).size <= _SMALL else factors))
+
+
 @functools.lru_cache(maxsize=32)
-def _spectrum(window: str, cutoff: float, length: int) -> Constant:
-    """(length, 2): complex, over all frequencies, and with the inverse transform's scale."""
-    half = filters.response(window, cutoff, length, torch.device("cpu")).numpy() / length
-    return Constant(np.outer(np.r_[half, half[-2:0:-1]], [1, 0]))
+def _shaping(window: str, cutoff: float, width: int, bend: float | None) -> Constant:
+    """The spectrum as (length, 2): complex, over all frequencies, and with the inverse transform's
+    scale. For a curved panel, the gain of each column follows it.
+    """
+    length, gain = filters.padded_length(width), []
+    response = filters.response(window, cutoff, length, torch.device("cpu"))
+    if bend is not None:
+        step = response.new_tensor(bend)
+        response, gain = (
+            filters.for_arc(response, step, width),
+            [filters.arc_gain(step, width).numpy()],
+        )
+    half = response.numpy() / length
+    return Constant(np.outer(np.r_[half, half[-2:0:-1]], [1, 0]), *gain)
+
+
+def filter_rows(
+    scan: Scan, rows: torch.Tensor, weights: Weights, window: str | torch.Tensor, cutoff: float
+) -> torch.Tensor:
+    """The filter by torch's own operations, which give a window or a bend its gradient."""
+    length = filters.padded_length(weights.width)
+    if isinstance(window, torch.Tensor):
+        window = window.to(rows.device, non_blocking=window.is_cpu)
+    spectrum, gain = filters.response(window, cutoff, length, rows.device), None
+    if weights.bend is not None:
+        bend = spectrum.new_ones(()) * weights.bend
+        spectrum = filters.for_arc(spectrum, bend, weights.width)
+        gain = filters.arc_gain(bend, weights.width).to(rows.dtype)
+    spectrum = spectrum.to(rows.dtype)
+    if not rows.numel():
+        return rows[..., :1] * spectrum.sum().expand(weights.width)
+    # A graph for any size of batch is cut into chunks as a single item would be.
+    sample = rows if isinstance(rows.numel(), int) else rows[(0,) * (rows.ndim - 3)]
+    parts = rows.split(chunks(scan, sample, length)[0].stop, -3)
+    rows = torch.cat(
+        [filters.convolve(p, spectrum, weights.before, weights.width) for p in parts], -3
+    )
+    return rows if gain is None else rows * gain
 
 
 def _backprojection(scan: Scan, parker: bool | None, wang: bool | None) -> Scan | None:

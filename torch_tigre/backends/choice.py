@@ -18,15 +18,15 @@ _FARTHEST_SOURCE = 3e4  # voxels. Float32 places crossings by their distance fro
 
 class Choice(NamedTuple):
     family: Literal["generic", "planar", "upright", "oblique"]
-    reach: int = 0  # in Siddon's upright family, the most detector columns that cross one voxel
+    reach: int = 0  # for upright ray models, the most detector columns that see one voxel
 
 
 def choose(scan: Scan, model: str, shared: int) -> Choice:
     """The family for float32 data, if a block may take `shared` bytes. Float64 is generic."""
     r = scan.derived(tables.rays)
     (_, ny, nx), (nv, nu) = scan.volume_shape, scan.panel_shape
-    if max((nx + 4) * (ny + 4) * 8, nu * max(nv, 4)) >= 2**31:  # tuned kernels count in int
-        return Choice("generic")
+    if scan.curved or max((nx + 4) * (ny + 4) * 8, nu * max(nv, 4)) >= 2**31:
+        return Choice("generic")  # the tuned kernels take flat panels, and count in int
     upright = _is_upright(scan, r, model)
     if upright and _is_planar(scan, r, model) and windows.planar_tile(scan, model)[1] <= shared:
         return Choice("planar")
@@ -38,7 +38,8 @@ def choose(scan: Scan, model: str, shared: int) -> Choice:
     padded = math.prod(n + 4 for n in scan.volume_shape)
     compact = padded < min(2**31, max(2**22, 2 * math.prod(scan.volume_shape)))
     oblique = compact and windows.ray_tile(scan, model)[1] <= shared
-    reach = _upright_reach(scan, r) if model == "Siddon" and upright and not scan.parallel else 0
+    by_columns = model == "Siddon" or (model == "Joseph" and compact)
+    reach = _upright_reach(scan, r, model) if by_columns and upright and not scan.parallel else 0
     if reach and not (oblique and _is_slit(scan, r)):
         return Choice("upright", reach)
     return Choice("oblique" if oblique else "generic")
@@ -75,8 +76,8 @@ def _is_planar(scan: Scan, r: tables.Rays, model: str) -> bool:
     return bool(np.abs(heights - 0.5).max() < 1e-7)
 
 
-def _upright_reach(scan: Scan, r: tables.Rays) -> int:
-    """`Choice.reach`, or 0 if Siddon's upright kernels cannot serve this upright cone beam."""
+def _upright_reach(scan: Scan, r: tables.Rays, model: str) -> int:
+    """`Choice.reach`, or 0 if the upright kernels cannot serve this upright cone beam."""
     (nz, ny, nx), (nv, nu) = scan.volume_shape, scan.panel_shape
     ahead, per_u, per_v = r.direction.transpose(1, 0, 2)
     # Pencils are whole lines, so the volume must lie well in front of the source.
@@ -87,6 +88,7 @@ def _upright_reach(scan: Scan, r: tables.Rays) -> int:
     area = np.abs(ahead[:, 0] * per_u[:, 1] - ahead[:, 1] * per_u[:, 0])
     longest = np.maximum(*(np.hypot(*(ahead + u * per_u).T[:2]) for u in (-nu / 2, nu / 2)))
     rise = math.sqrt(2) * (np.abs(ahead[:, 2]) + per_v[:, 2] * nv / 2) * pitch / area
-    reach = int((1.5 * longest * r.scale[:, 3] / (area * -r.start * front) + 1e-6 * nu).max()) + 1
+    width = 1.5 if model == "Siddon" else 2.2  # of the strip of lines that see a cell
+    reach = int((width * longest * r.scale[:, 3] / (area * -r.start * front) + 1e-6 * nu).max()) + 1
     gentle = rise.max() < 0.98  # a ray crosses at most one z face in a slab
     return reach if gentle and reach * scan.views < 2**30 and ny * nx * (nz + 8) < 2**34 else 0

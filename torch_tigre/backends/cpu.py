@@ -1,6 +1,9 @@
 """The CPU back end: lays the batch out for the compiled drivers, and calls them."""
 
+import importlib
 import math
+from types import ModuleType
+from typing import Any
 
 import torch
 
@@ -23,34 +26,40 @@ def run(
         done = items.stop
         given, wanted = (t[items].view(groups, lanes, -1).transpose(1, 2) for t in (source, target))
         result = wanted if wanted.is_contiguous() else wanted.new_empty(wanted.shape)
-        _call(scan, model, to_volume, given.contiguous(), result.zero_())
+        given = given.contiguous()
+        _extension().run(*_job(scan, model, given, result.zero_(), groups), to_volume, lanes)
         if result is not wanted:
             wanted.copy_(result)
 
 
-def _call(
-    scan: Scan, model: str, to_volume: bool, source: torch.Tensor, target: torch.Tensor
-) -> None:
-    """`source` and `target` are (groups, elements, lanes)."""
+def pose_gradient(
+    scan: Scan, model: str, volumes: torch.Tensor, projections: torch.Tensor
+) -> torch.Tensor:
+    """(shares, views, POSE), to be added up. The shares do not depend on the number of threads."""
+    shares = -(-64 // scan.views)
+    sums = volumes.new_zeros(shares, scan.views, tables.POSE, dtype=torch.float64)
+    job = _job(scan, model, volumes, sums, math.prod(volumes.shape[:-3]))
+    _extension().pose_gradient(*job, projections.data_ptr(), shares)
+    return sums
+
+
+def _job(
+    scan: Scan, model: str, source: torch.Tensor, target: torch.Tensor, groups: int
+) -> tuple[Any, ...]:
+    """The arguments that both functions of the extension begin with."""
+    rays = math.prod(scan.projection_shape) * max(scan.volume_shape)
+    visits = groups * (math.prod(scan.volume_shape) * scan.views if model == "FDK" else rays)
+    threads = max(1, min(torch.get_num_threads(), visits // _VISITS_A_THREAD))
+    poses, grid = scan.derived(tables.poses).array.ctypes.data, scan.derived(tables.grid).tobytes()
+    job = source.data_ptr(), target.data_ptr(), poses, grid, groups, threads
+    return model, source.dtype == torch.float64, job
+
+
+def _extension() -> ModuleType:
     try:
-        from ._cpu import run as drivers
+        return importlib.import_module("torch_tigre.backends._cpu")
     except ImportError as error:
         raise RuntimeError(
             "torch_tigre was installed without its CPU back end, so it serves CUDA tensors only. "
             "Install a C++17 compiler (such as g++) and Python's headers, then reinstall it."
         ) from error
-    groups, _, lanes = source.shape
-    rays = math.prod(scan.projection_shape) * max(scan.volume_shape)
-    visits = groups * (math.prod(scan.volume_shape) * scan.views if model == "FDK" else rays)
-    drivers(
-        model,
-        to_volume,
-        source.dtype == torch.float64,
-        lanes,
-        source.data_ptr(),
-        target.data_ptr(),
-        scan.derived(tables.poses).array.ctypes.data,
-        scan.derived(tables.grid).tobytes(),
-        groups,
-        max(1, min(torch.get_num_threads(), visits // _VISITS_A_THREAD)),
-    )

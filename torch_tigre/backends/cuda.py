@@ -15,12 +15,14 @@ _RAY_ROUTES = {
     "upright": (upright.forward, upright.adjoint),
     "oblique": (oblique.forward, oblique.adjoint),
 }
+_JOSEPH_ROUTES = _RAY_ROUTES | {"upright": (oblique.forward, upright.adjoint)}
 _VOXEL_ROUTES = {
     "generic": (generic.scatter_voxels, generic.gather_voxels),
     "planar": (planar.forward, planar.back),
     "upright": (upright.voxel_forward, oblique.voxel_back),
     "oblique": (generic.scatter_voxels, oblique.voxel_back),
 }
+_ROUTES = {"Joseph": _JOSEPH_ROUTES, "FDK": _VOXEL_ROUTES}
 
 
 def run(
@@ -29,5 +31,13 @@ def run(
     launch, choice = Launcher(source.get_device()), Choice("generic")
     if source.dtype == torch.float32:
         choice = scan.derived(choose, model, launch.limits.shared)
-    route = (_VOXEL_ROUTES if model == "FDK" else _RAY_ROUTES)[choice.family][to_volume]
+    route = _ROUTES.get(model, _RAY_ROUTES)[choice.family][to_volume]
     route(Call(launch, scan, model, choice, source, target))
+
+
+def pose_gradient(
+    scan: Scan, model: str, volumes: torch.Tensor, projections: torch.Tensor
+) -> torch.Tensor:
+    """(shares, views, POSE), to be added up."""
+    launch = Launcher(volumes.get_device())
+    return generic.pose_gradient(Call(launch, scan, model, Choice("generic"), volumes, projections))

@@ -6,22 +6,24 @@ from typing import Any
 
 _PACKAGE = Path(__file__).parents[1]
 _CSRC = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
+_RAYS = ("SIDDON", "INTERPOLATED", "JOSEPH")
 _REALS = ("float", "double")
 _PLANAR: dict[str, tuple[Any, ...]] = {
     "WIDTH": (1, 4, 8, 16),
-    "MODEL": ("SIDDON", "INTERPOLATED", "FDK"),
+    "MODEL": (*_RAYS, "FDK"),
 }
-_OBLIQUE = {"SIDDON": (0, 1), "PARALLEL": (0, 1)}
+_OBLIQUE: dict[str, tuple[Any, ...]] = {"MODEL": _RAYS, "PARALLEL": (0, 1)}
 
 OPTIONS = ("--std=c++17",)
 
 # No constant depends on a scan's sizes or angles, so new ones compile nothing.
 VARIANTS: dict[str, dict[str, tuple[Any, ...]]] = {
-    "rays": {"MODEL": ("Siddon", "Interpolated"), "REAL": _REALS, "INDEX": ("int", "Long")},
+    "rays": {"MODEL": _RAYS, "REAL": _REALS, "INDEX": ("int", "Long")},
+    "geometry": {"MODEL": (*_RAYS, "FDK"), "REAL": _REALS, "INDEX": ("int", "Long")},
     "voxels": {"REAL": _REALS},
     "transpose": {"REAL": _REALS},
     "upright_forward": {"RAYS": (1, 2, 3, 4)},
-    "upright_adjoint": {"SLICES": (1, 2, 4, 8)},
+    "upright_adjoint": {"MODEL": ("SIDDON", "JOSEPH"), "SLICES": (1, 2, 4, 8)},
     "voxel_forward": {"RAYS": (1, 2, 3, 4)},
     "voxel_back": {"SLICES": (4, 16, 32), "UPRIGHT": (0, 1), "VECTOR": (1, 4)},
     "oblique_forward": _OBLIQUE | {"PAIRS": (0, 1)},

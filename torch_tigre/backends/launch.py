@@ -10,7 +10,7 @@ from torch.utils.dlpack import to_dlpack
 
 from . import kernels
 
-_STATIC_SHARED = 14 << 10  # the most that a kernel with tiles declares beside them
+_STATIC_SHARED = 15 << 10  # the most that a kernel with tiles declares beside them
 
 _compiled: dict[tuple[Any, ...], Any] = {}
 _lock = threading.Lock()

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..scan.core import Scan
+from ..scan.algebra import Numbers, bend_and_lift, cross, dot, length, library, like
+from ..scan.core import Scan, Vectors
 from .constants import Constant
 
+POSE = 40  # numbers in a Pose
 GRID = np.dtype([("counts", np.int32, 6), ("voxel_size", np.float64, 3), ("step", np.float64)])
 
 
@@ -29,61 +31,70 @@ def grid(scan: Scan) -> np.ndarray:
     return np.array((counts, scan.voxel_size[::-1], scan.accuracy), GRID).view(f"V{GRID.itemsize}")
 
 
-def _length(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.square(vectors).sum(-1, keepdims=True))
-
-
-def _snapped(values: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
+def _snapped(values: Numbers, magnitude: Numbers) -> Numbers:
     """Removes float64's own rounding: cos(π/2) is 0, and a ray on a face is exactly on it."""
+    if library(values) is not np:  # only its derivatives count
+        return values
     halves = np.rint(2 * values) / 2
     return np.where(np.abs(values - halves) <= 1e-14 * magnitude, halves, values) + 0.0
 
 
-def _affine(rows: np.ndarray, zero: np.ndarray) -> np.ndarray:
+def _affine(rows: Numbers, zero: Numbers) -> Numbers:
     """The coefficients of rows · (point - zero)."""
-    return np.concatenate([rows, -(rows * zero).sum(-1, keepdims=True)], -1)
+    return library(rows).concatenate([rows, -dot(rows, zero)], -1)
 
 
-def rays(scan: Scan) -> Rays:
-    world, size = scan.vectors, np.array(scan.voxel_size[::-1])
-    shift = np.array(scan.volume_shape[::-1]) % 2 / 2
-    u, v = (_snapped(w / size, _length(w / size)) for w in (world.u, world.v))
+def rays(scan: Scan, table: Numbers = None) -> Rays:
+    """From the scan's own table, or from a tensor that stands for it."""
+    table = scan.table if table is None else table
+    xp, world = library(table), Vectors(*table.swapaxes(0, 1))
+    size, shift = like(table, scan.voxel_size[::-1]), like(table, scan.volume_shape[::-1]) % 2 / 2
+    u, v = (_snapped(w / size, length(w / size)) for w in (world.u, world.v))
     centre = world.centre / size + shift
-    magnitude = _length(centre) + 1
+    magnitude = length(centre) + 1
     if scan.parallel:
         source, ahead = centre, world.source / size
     else:
         source = world.source / size + shift
-        ahead, magnitude = centre - source, magnitude + _length(source)
-    distance = _length(ahead)
-    ahead = _snapped(ahead / distance, np.ones(1))
+        ahead, magnitude = centre - source, magnitude + length(source)
+    distance = length(ahead)
+    ahead = _snapped(ahead / distance, 1)
 
     # Solve point - source = a u + b v + t ahead for (a, b, t).
-    inverse = np.stack([np.cross(v, ahead), np.cross(ahead, u), np.cross(u, v)], 1)
-    inverse /= (inverse[:, 2] * ahead).sum(-1)[:, None, None]
-    column, row, along = _affine(inverse, source[:, None]).transpose(1, 0, 2)
+    inverse = xp.stack([cross(v, ahead), cross(ahead, u), cross(u, v)], 1)
+    inverse = inverse / dot(inverse[:, 2:], ahead[:, None])
+    column, row, along = _affine(inverse, source[:, None]).swapaxes(0, 1)
     reach = along[:, 3:]  # t at the point (0, 0, 0)
     nearest = _snapped(source + reach * ahead, magnitude)
     if scan.parallel:
-        origin, direction = np.stack([nearest, u, v], 1), np.stack([ahead, 0 * u, 0 * v], 1)
-        start = np.full(scan.views, -1e30)
-        scale = depth = np.broadcast_to([0.0, 0.0, 0.0, 1.0], along.shape)
+        origin, direction = xp.stack([nearest, u, v], 1), xp.stack([ahead, 0 * u, 0 * v], 1)
+        start = xp.full_like(reach[:, 0], -1e30)
+        scale = depth = xp.broadcast_to(like(table, [0, 0, 0, 1]), along.shape)
     else:
-        direction = np.stack([ahead, u / distance, v / distance], 1)
-        origin = np.stack([nearest, reach * direction[:, 1], reach * direction[:, 2]], 1)
+        direction = xp.stack([ahead, u / distance, v / distance], 1)
+        origin = xp.stack([nearest, reach * direction[:, 1], reach * direction[:, 2]], 1)
         start, scale = -reach[:, 0], along / distance
         inward = world.pivot - world.source
-        depth = _affine(inward * size / np.square(inward).sum(-1, keepdims=True), source)
+        depth = _affine(inward * size / dot(inward, inward), source)
     nv, nu = scan.panel_shape
     column, row = column + (nu - 1) / 2 * scale, row + (nv - 1) / 2 * scale
     return Rays(origin, direction, start, _snapped(source, magnitude), column, row, scale, depth)
 
 
+def pose_numbers(scan: Scan, table: Numbers) -> Numbers:
+    """(views, POSE): a `Pose` a view."""
+    xp, world = library(table), Vectors(*table.swapaxes(0, 1))
+    r = scan.derived(rays) if table is scan.table else rays(scan, table)
+    zero = xp.zeros_like(table[:, 0, :1])
+    arc = (
+        bend_and_lift(world.centre - world.source, world.u, world.v) if scan.curved else [zero] * 2
+    )
+    parts = r.origin, r.direction, r.start, *arc, *[zero] * 3, r.column, r.row, r.scale, r.depth
+    return xp.concatenate([part.reshape(scan.views, -1) for part in parts], 1)
+
+
 def poses(scan: Scan) -> Constant:
-    """(views, 36): a `Pose` a view."""
-    r = scan.derived(rays)
-    parts = r.origin, r.direction, r.start, 0 * r.start, r.column, r.row, r.scale, r.depth
-    return Constant(np.concatenate([part.reshape(scan.views, -1) for part in parts], 1))
+    return Constant(pose_numbers(scan, scan.table))
 
 
 def pencils(scan: Scan) -> Constant:
@@ -91,7 +102,7 @@ def pencils(scan: Scan) -> Constant:
     r = scan.derived(rays)
     (o, o_per_u, _), (d, d_per_u, d_per_v) = (a.transpose(1, 2, 0) for a in (r.origin, r.direction))
 
-    def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    def area(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return a[0] * b[1] - a[1] * b[0]
 
     level_row, source_z = np.zeros(scan.views), r.source[:, 2]
@@ -100,6 +111,6 @@ def pencils(scan: Scan) -> Constant:
         # On this lattice, the height of every face above the source is exact in float32.
         lattice = np.spacing((np.abs(source_z) + scan.volume_shape[0] / 2 + 2).astype(np.float32))
         source_z = np.rint(source_z / lattice) * lattice
-    columns = [d[0], d[1], cross(d, o), d_per_u[0], d_per_u[1]]
-    columns += [cross(d, o_per_u) + cross(d_per_u, o), *r.source.T[:2], source_z]
+    columns = [d[0], d[1], area(d, o), d_per_u[0], d_per_u[1]]
+    columns += [area(d, o_per_u) + area(d_per_u, o), *r.source.T[:2], source_z]
     return Constant(np.stack([*columns, level_row, d_per_v[2], 0 * level_row], 1))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..errors import check_version
+from .algebra import Numbers
 
 T = TypeVar("T")
 _KEY_LENGTH = 32
@@ -30,12 +31,12 @@ if hasattr(os, "register_at_fork"):
 class Vectors(NamedTuple):
     """Each is (views, 3), as (x, y, z) from the volume's centre in the user's unit."""
 
-    source: np.ndarray  # in a parallel beam, the rays' direction
-    centre: np.ndarray  # of the panel
-    u: np.ndarray  # from one column to the next
-    v: np.ndarray  # from one row to the next
-    pivot: np.ndarray  # on the central ray, DSO from the source: it sets FDK's distance weight
-    isocentre: np.ndarray  # on the rotation axis
+    source: Numbers  # in a parallel beam, the rays' direction
+    centre: Numbers  # of the panel
+    u: Numbers  # from one column to the next
+    v: Numbers  # from one row to the next
+    pivot: Numbers  # on the central ray, DSO from the source: it sets FDK's distance weight
+    isocentre: Numbers  # on the rotation axis
 
 
 # Not `frozen`: torch.compile would try to make tensors of a frozen dataclass's arrays.
@@ -48,6 +49,7 @@ class Scan:
     voxel_size: tuple[float, ...]  # (z, y, x)
     panel_shape: tuple[int, ...]  # (nv, nu)
     accuracy: float
+    curved: bool  # whether the panel is a cylinder about the source. Its vectors are at its middle.
     views: int  # apart from the table, which torch.compile must not look at
     table: np.ndarray  # (views, 6, 3) float64
     key: str  # a digest, which names the scan while it lives
@@ -62,14 +64,15 @@ class Scan:
         panel_shape: tuple[int, ...],
         accuracy: float,
         table: np.ndarray,
+        curved: bool = False,
     ) -> "Scan":
         data = table.astype("<f8").tobytes()
         grids = parallel, tuple(volume_shape), tuple(voxel_size), tuple(panel_shape), accuracy
-        header = json.dumps([1, *grids])
+        header = json.dumps([1, *grids, *[True] * curved])
         key = hashlib.sha256(header.encode() + data).hexdigest()[:_KEY_LENGTH]
         text = f"{key};{header};{base64.b64encode(data).decode()}"
         table = np.frombuffer(data, "<f8").reshape(-1, 6, 3)
-        scan = Scan(*grids, len(table), table, key, text)
+        scan = Scan(*grids, curved, len(table), table, key, text)
         with _lock:
             return _live.setdefault(key, scan)
 
@@ -87,9 +90,11 @@ class Scan:
         _, header, data = text.split(";")
         version, *grids = json.loads(header)
         check_version("scan", version, 1)
-        parallel, volume_shape, voxel_size, panel_shape, accuracy = grids
+        parallel, volume_shape, voxel_size, panel_shape, accuracy, *curved = grids
         table = np.frombuffer(base64.b64decode(data), "<f8")
-        return Scan.create(parallel, volume_shape, voxel_size, panel_shape, accuracy, table)
+        return Scan.create(
+            parallel, volume_shape, voxel_size, panel_shape, accuracy, table, *curved
+        )
 
     @property
     def projection_shape(self) -> tuple[int, ...]:
@@ -103,7 +108,13 @@ class Scan:
         """The same volume, seen from other views."""
         panel_shape = panel_shape or self.panel_shape
         return Scan.create(
-            self.parallel, self.volume_shape, self.voxel_size, panel_shape, self.accuracy, table
+            self.parallel,
+            self.volume_shape,
+            self.voxel_size,
+            panel_shape,
+            self.accuracy,
+            table,
+            self.curved,
         )
 
     def derived(self, function: Callable[..., T], *arguments: Hashable) -> T:

@@ -1,31 +1,32 @@
 """TIGRE's conventions, as docs/conventions.md states them: from its fields to per-view vectors."""
 
-import numpy as np
+from .algebra import Numbers, library
 
 
-def _rotation(axis: int, angles: np.ndarray) -> np.ndarray:
+def _rotation(axis: int, angles: Numbers) -> Numbers:
     """(views, 3, 3), about the x, y or z axis."""
-    first, second = (axis + 1) % 3, (axis + 2) % 3
-    matrix = np.zeros((len(angles), 3, 3))
-    matrix[:, axis, axis] = 1
-    matrix[:, first, first] = matrix[:, second, second] = np.cos(angles)
-    matrix[:, second, first] = np.sin(angles)
-    matrix[:, first, second] = -matrix[:, second, first]
-    return matrix
+    xp, first, second = library(angles), (axis + 1) % 3, (axis + 2) % 3
+    entries = [xp.zeros_like(angles)] * 9
+    entries[4 * axis] = xp.ones_like(angles)
+    entries[4 * first] = entries[4 * second] = xp.cos(angles)
+    entries[3 * second + first] = xp.sin(angles)
+    entries[3 * first + second] = -entries[3 * second + first]
+    return xp.stack(entries, 1).reshape(-1, 3, 3)
 
 
 def view_vectors(
     parallel: bool,
-    angles: np.ndarray,  # (views, 3)
+    curved: bool,
     pixel_size: tuple[float, ...],  # (v, u)
     *,
-    DSO: np.ndarray,  # (views,)
-    DSD: np.ndarray,  # (views,)
-    COR: np.ndarray,  # (views,)
-    offOrigin: np.ndarray,  # (views, 3)
-    offDetector: np.ndarray,  # (views, 2)
-    rotDetector: np.ndarray,  # (views, 3)
-) -> np.ndarray:
+    angles: Numbers,  # (views, 3)
+    DSO: Numbers,  # (views,)
+    DSD: Numbers,  # (views,)
+    COR: Numbers,  # (views,)
+    offOrigin: Numbers,  # (views, 3)
+    offDetector: Numbers,  # (views, 2)
+    rotDetector: Numbers,  # (views, 3)
+) -> Numbers:
     """(views, 6, 3), in the order of `Vectors`."""
     turn = _rotation(2, angles[:, 0])
     gantry = turn @ _rotation(1, angles[:, 1]) @ _rotation(2, angles[:, 2])
@@ -33,10 +34,14 @@ def view_vectors(
     panel = gantry @ yaw @ pitch @ roll
     outward, across, up = gantry[:, :, 0], gantry[:, :, 1], gantry[:, :, 2]
 
-    isocentre = -offOrigin[:, ::-1]
+    isocentre = -offOrigin[:, [2, 1, 0]]
     pivot = isocentre + COR[:, None] * turn[:, :, 1]
     source = -outward if parallel else pivot + DSO[:, None] * outward
-    centre = pivot + (DSO - DSD)[:, None] * outward
-    centre = centre + offDetector[:, 1:] * across + offDetector[:, :1] * up
+    if curved:  # it turns about the source, and slides along its own arc
+        panel = panel @ _rotation(2, -offDetector[:, 1] / DSD)
+        centre = source - DSD[:, None] * panel[:, :, 0] + offDetector[:, :1] * panel[:, :, 2]
+    else:
+        centre = pivot + (DSO - DSD)[:, None] * outward
+        centre = centre + offDetector[:, 1:] * across + offDetector[:, :1] * up
     u, v = pixel_size[1] * panel[:, :, 1], pixel_size[0] * panel[:, :, 2]
-    return np.stack([source, centre, u, v, pivot, isocentre], axis=1)
+    return library(angles).stack([source, centre, u, v, pivot, isocentre], 1)

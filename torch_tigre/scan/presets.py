@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import one_of
-from .reading import counts
+from .fields import counts
 from .tigre_geometry import Geometry
 
 

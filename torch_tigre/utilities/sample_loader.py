@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..phantoms import shepp_logan
-from ..scan.reading import counts
+from ..scan.fields import counts
 from ..scan.tigre_geometry import Geometry
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import one_of
 from ..phantoms import HEADS, Ellipsoids, shepp_logan
-from ..scan.reading import counts
+from ..scan.fields import counts
 from ..scan.tigre_geometry import Geometry
 
 

@@ -4,7 +4,10 @@ import math
 
 import torch
 
+from .. import tables
 from .call import Call, tiles
+
+_GRADIENT_BLOCKS = 1 << 14  # enough to fill a GPU, and few enough to make light of their sums
 
 
 def gather_rays(call: Call) -> None:
@@ -36,6 +39,30 @@ def scatter_voxels(call: Call) -> None:
         _launch_voxels(call, "scatter_voxels", call.source.numel())
 
 
+def pose_gradient(call: Call) -> torch.Tensor:
+    """Here the source is the volumes and the target the projections, and both are read."""
+    if call.model == "FDK":
+        volumes, work = call.source, tiles((call.nx, 16), (call.ny, 16), (call.nz, 64))
+    else:
+        volumes, work = call.columns(), tiles((call.nu * call.nv, 256))
+    shares = min(call.batch * work, tiles((_GRADIENT_BLOCKS, call.views)))
+    sums = call.source.new_empty(shares, call.views, tables.POSE, dtype=torch.float64)
+    arguments = volumes, call.target, sums, call.poses(), call.grid, call.batch, shares
+    call.launch(
+        "geometry", "pose_gradient", shares * call.views, (256,), arguments, _constants(call)
+    )
+    return sums
+
+
+def _constants(call: Call) -> dict[str, str]:
+    largest = max(math.prod(n + 4 for n in call.scan.volume_shape), call.nu * call.nv)
+    return {
+        "MODEL": call.model.upper(),
+        "REAL": call.real,
+        "INDEX": "int" if largest < 2**31 else "Long",
+    }
+
+
 def _launch_rays(call: Call, name: str, source: torch.Tensor, target: torch.Tensor) -> None:
     if name.endswith("in_order"):
         threads: tuple[int, ...] = (128,)
@@ -44,10 +71,8 @@ def _launch_rays(call: Call, name: str, source: torch.Tensor, target: torch.Tens
         rows = min(8, 1 << (call.nv - 1).bit_length())
         threads = rows, 128 // rows, min(4, call.views)
         blocks = tiles(*zip((call.nv, call.nu, call.views), threads, strict=True))
-    index = "Long" if math.prod(n + 4 for n in call.scan.volume_shape) >= 2**31 else "int"
-    constants = {"MODEL": call.model.capitalize(), "REAL": call.real, "INDEX": index}
     arguments = source, target, call.poses(), call.grid
-    call.launch("rays", name, call.batch * blocks, threads, arguments, constants)
+    call.launch("rays", name, call.batch * blocks, threads, arguments, _constants(call))
 
 
 def _launch_voxels(call: Call, name: str, threads: int) -> None:

@@ -1,5 +1,7 @@
 """Kernels for any pose that keeps the source clear of the volume."""
 
+from typing import Any
+
 import numpy as np
 
 from ...scan.core import Scan
@@ -15,7 +17,7 @@ def forward(call: Call) -> None:
     blocks = tiles((call.nv, rows), (call.nu, 128 // rows), (call.views, 2 * sweep))
     # Pairs are faster, and take twice the memory.
     padded = call.batch * (call.nz + 4) * (call.ny + 4) * (call.nx + 4)
-    pairs = call.model != "Siddon" and 2 * padded < 1.25 * (
+    pairs = call.model == "interpolated" and 2 * padded < 1.25 * (
         call.source.numel() + call.target.numel()
     )
     constants = _constants(call) | {"PAIRS": int(pairs)}
@@ -58,9 +60,11 @@ def voxel_back(call: Call) -> None:
     )
 
 
-def _constants(call: Call) -> dict[str, int]:
-    siddon = call.model == "Siddon"
-    return {"SIDDON": int(siddon), "PARALLEL": int(siddon and call.scan.parallel)}
+def _constants(call: Call) -> dict[str, Any]:
+    return {
+        "MODEL": call.model.upper(),
+        "PARALLEL": int(call.model == "Siddon" and call.scan.parallel),
+    }
 
 
 def _slanted(scan: Scan) -> bool:

@@ -19,7 +19,8 @@ def adjoint(call: Call) -> None:
     file = "upright_adjoint"
     tile_x, tile_y, patch = TILES[file].values()
     slices = cheapest(VARIANTS[file]["SLICES"], call.nz, 32, 1)
-    pencils, columns, constants = call.pencils(), torch.empty_like(call.source), {"SLICES": slices}
+    pencils, columns = call.pencils(), torch.empty_like(call.source)
+    constants = {"MODEL": call.model.upper(), "SLICES": slices}
     blocks = call.batch * call.views * tiles((call.nu, 32), (call.nv, 32))
     arguments = call.source, columns, pencils, call.grid
     call.launch(file, "weigh_columns", blocks, (32, 8), arguments, constants)

@@ -1,0 +1,83 @@
+// The derivative of <projections, model(volumes)> with respect to each view's pose. Constants:
+// REAL, INDEX, and MODEL.
+//
+// A block owns one view and one of `shares` of its work, and writes one sum: [share][view][POSE].
+// The caller adds the shares, so the result repeats bit for bit. Views vary fastest over the grid,
+// so that the blocks that run together read the same part of the volume.
+#include "../derivatives.h"
+#include "device.h"
+#include "model.h"
+
+using namespace tt;
+
+constexpr int POSE = sizeof(Pose<REAL>) / sizeof(REAL);
+
+// Blocks are 256 threads.
+TT_INLINE void store_sum(const Pose<REAL>& sum, double* sums) {
+  __shared__ double warps[8][POSE];
+  const REAL* numbers = reinterpret_cast<const REAL*>(&sum);
+#pragma unroll
+  for (int i = 0; i < POSE; ++i) {
+    REAL total = numbers[i];
+    for (int distance = 1; distance < 32; distance *= 2)
+      total += __shfl_xor_sync(WARP, total, distance);
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32][i] = total;
+  }
+  __syncthreads();
+  if (threadIdx.x < POSE) {
+    double total = 0;
+    for (int warp = 0; warp < 8; ++warp) total += warps[warp][threadIdx.x];
+    sums[Long(blockIdx.x) * POSE + threadIdx.x] = total;
+  }
+}
+
+#if MODEL == FDK
+// A thread owns up to 64 voxels along z, and a warp 8 x 4 such columns. The volume is [z][y][x].
+extern "C" __global__ void __launch_bounds__(256, 2)
+    pose_gradient(const REAL* __restrict__ volumes, const REAL* __restrict__ projections,
+                  double* sums, const Pose<REAL>* __restrict__ poses, Grid g, Long batch,
+                  Long shares) {
+  const int view = blockIdx.x % g.views, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int across = ceil_div(g.nx, 16), down = ceil_div(g.ny, 16), layers = ceil_div(g.nz, 64);
+  const Pose<REAL> pose = poses[view];
+  Pose<REAL> sum = {};
+  for (Long tile = blockIdx.x / g.views; tile < batch * layers * down * across; tile += shares) {
+    const int x = tile % across * 16 + warp % 2 * 8 + lane % 8,
+              y = tile / across % down * 16 + warp / 2 * 4 + lane / 8;
+    const Long item = tile / across / down / layers;
+    const int first = tile / across / down % layers * 64;
+    if (x >= g.nx || y >= g.ny) continue;
+    const REAL* image = settled(projections + (item * g.views + view) * g.nv * g.nu);
+    const REAL* voxel = volumes + ((item * g.nz + first) * g.ny + y) * g.nx + x;
+#pragma unroll 2
+    for (int z = first; z < min(first + 64, g.nz); ++z, voxel += Long(g.ny) * g.nx) {
+      add_voxel(sum, pose, g, voxel_centre<REAL>(g, x, y, z), *voxel,
+                [&](int u, int v) { return __ldg(image + (INDEX(v) * g.nu + u)); });
+    }
+  }
+  store_sum(sum, sums);
+}
+#else
+// A thread owns a ray, and a tile has up to 16 rows, along which lanes run. The volume is
+// [y][x][z].
+extern "C" __global__ void __launch_bounds__(256, 2)
+    pose_gradient(const REAL* __restrict__ volumes, const REAL* __restrict__ projections,
+                  double* sums, const Pose<REAL>* __restrict__ poses, Grid g, Long batch,
+                  Long shares) {
+  const int view = blockIdx.x % g.views, rows = g.nv > 8 ? 16 : 1, columns = 256 / rows;
+  const int across = ceil_div(g.nu, columns), down = ceil_div(g.nv, rows);
+  const Box<INDEX> box(g, g.nz, INDEX(g.nz) * g.nx, 1);
+  Pose<REAL> sum = {};
+  for (Long tile = blockIdx.x / g.views; tile < batch * down * across; tile += shares) {
+    const int u = tile % across * columns + threadIdx.x / rows,
+              v = tile / across % down * rows + threadIdx.x % rows;
+    const Long item = tile / across / down;
+    if (u >= g.nu || v >= g.nv) continue;
+    const REAL* volume = settled(volumes + item * g.nx * g.ny * g.nz - box.first_offset());
+    add_ray<RayModel>(sum, poses[view], g, box, u, v,
+                      projections[((item * g.views + view) * g.nv + v) * g.nu + u],
+                      [&](INDEX at) { return __ldg(volume + at); });
+  }
+  store_sum(sum, sums);
+}
+#endif
