@@ -1,6 +1,6 @@
 """TIGRE's CT operators as PyTorch operators."""
 
-from . import algorithms, noise, phantoms, utilities
+from . import algorithms, noise, phantoms, trajectories, utilities
 from .functional import Atb, Ax, fbp, fdk
 from .plotting import plot_geometry, plotImg, plotimg, plotProj, plotproj, plotSinogram
 from .projector import Projector
@@ -31,5 +31,6 @@ __all__ = [
     "plot_geometry",
     "plotimg",
     "plotproj",
+    "trajectories",
     "utilities",
 ]
