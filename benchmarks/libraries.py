@@ -4,6 +4,8 @@ An adapter takes a workload, volumes (batch, nz, ny, nx) and projections (batch,
 Peers get the data in their own layout, and their outputs ready made, outside the timed call.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -20,13 +22,32 @@ def ours(work, x, y):
 
 def our_others(work, x, y):
     """The operators that no peer is a yardstick for."""
-    smooth = tt.Projector(work.geo, work.angles, "interpolated")
-    calls = {"interpolated": lambda: smooth(x), "interpolated.T": lambda: smooth.T(y)}
+    calls = {}
+    for model in ("Joseph", "interpolated"):
+        A = tt.Projector(work.geo, work.angles, model)
+        calls |= {model: partial(A, x), f"{model}.T": partial(A.T, y)}
     if work.circular:
-        y = y.detach().requires_grad_()
-        volumes = smooth.fdk(y)
-        calls["fdk backward"] = lambda: torch.autograd.grad(volumes, y, x, retain_graph=True)
+        leaf = y.detach().requires_grad_()
+        calls["fdk backward"] = _backward(A.fdk(leaf), leaf, x)
     return calls
+
+
+def our_geometry_gradients(work, x, y):
+    """The backward pass of each operator, for its angles alone."""
+    angles = torch.tensor(work.angles, requires_grad=True)
+    calls = {
+        f"{model} by angles": _backward(tt.Ax(x, work.geo, angles, model), angles, y)
+        for model in ("Siddon", "Joseph", "interpolated")
+    }
+    for function in [tt.Atb, tt.fdk][: 1 + work.circular]:
+        calls[f"{function.__name__} by angles"] = _backward(
+            function(y, work.geo, angles), angles, x
+        )
+    return calls
+
+
+def _backward(output, leaf, gradient):
+    return partial(torch.autograd.grad, output, leaf, gradient, retain_graph=True)
 
 
 def astra(work, x, y):

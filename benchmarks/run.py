@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 
 import torch
-from libraries import LIBRARIES, our_others
+from libraries import LIBRARIES, our_geometry_gradients, our_others
 from measure import median_time, peak_memory
 from tqdm import tqdm
 from workloads import MAIN, WORKLOADS
@@ -36,6 +36,8 @@ def results(name, libraries, device, args):
         calls = LIBRARIES[library](work, x, y)
         if library == OURS and args.more:
             calls |= our_others(work, x, y)
+        if library == OURS and args.geometry:
+            calls |= our_geometry_gradients(work, x, y)
         measured = {}  # one call may stand for two operators
         for operator, call in calls.items():
             if call not in measured:
@@ -83,7 +85,8 @@ def main():
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)}; or all")
     parser.add_argument("--peers", nargs="*", choices=list(LIBRARIES)[1:])
     parser.add_argument("--device", choices=["cuda", "cpu"])
-    parser.add_argument("--more", action="store_true", help="interpolated, and fdk's backward")
+    parser.add_argument("--more", action="store_true", help="other models, and fdk's backward")
+    parser.add_argument("--geometry", action="store_true", help="gradients for the geometry")
     parser.add_argument("--deterministic", action="store_true", help="in torch's mode of that name")
     parser.add_argument("--seconds", type=float, default=0.3, help="to spend on each figure")
     parser.add_argument("--json", type=Path, default="benchmark.json")

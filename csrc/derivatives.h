@@ -9,6 +9,14 @@
 namespace tt {
 
 template <class R>
+TT_INLINE R quick_inverse(R x) {
+#ifdef __CUDACC__
+  if (sizeof(R) == sizeof(float)) return __fdividef(1, x);
+#endif
+  return 1 / x;
+}
+
+template <class R>
 TT_INLINE Vec<R> length_slope(const Ray<R>& ray, const Grid& g) {
   Vec<R> d = ray.direction * (1 / ray.length(g));
   return {d.x * R(g.size_x * g.size_x), d.y * R(g.size_y * g.size_y), d.z * R(g.size_z * g.size_z)};
@@ -50,11 +58,13 @@ struct Jumps {
   }
 
   TT_INLINE void add(bool own, R jump, R t) {
-    if (own) sum += jump, moment += jump * t;
+    jump = own ? jump : 0;
+    sum += jump, moment += jump * t;
   }
 
   TT_INLINE void cross(bool own, Index& offset) {
-    if (own) offset += range.stride, face += sign, next = (face - origin) * period, --left;
+    offset += own ? range.stride : 0, face += own ? sign : 0, left -= own;
+    next = own ? (face - origin) * period : next;
   }
 };
 
@@ -90,10 +100,14 @@ TT_INLINE Ray<R> derivative(Siddon, const Ray<R>& ray, const Box<Index>& box, co
 }
 
 template <bool SLABS, class R, class Index, class Read>
-TT_INLINE Ray<R> derivative(Sampled<SLABS>, const Ray<R>& ray, const Box<Index>& box, const Grid& g,
+TT_INLINE Ray<R> derivative(Sampled<SLABS>, const Ray<R>& ray, Box<Index> box, const Grid& g,
                             Read read) {
-  const typename Sampled<SLABS>::template Samples<R> samples(ray, g);
-  const int flat = SLABS ? 1 << samples.axis : 0;  // Joseph's samples stay in their planes
+  typename Sampled<SLABS>::template Samples<R> samples(ray, g);
+  auto lead = [&](auto& p) {  // swaps Joseph's major axis with z, along which it then has no slope
+    if (SLABS && samples.axis == 0) exchange(p.x, p.z);
+    if (SLABS && samples.axis == 1) exchange(p.y, p.z);
+  };
+  lead(samples.at), lead(samples.step), lead(box);
   int first, end;
   samples.clip(box, first, end);
   R total = 0, at_source = 0;
@@ -105,25 +119,27 @@ TT_INLINE Ray<R> derivative(Sampled<SLABS>, const Ray<R>& ray, const Box<Index>&
     R c[8];
     for (int n = 0; n < 8; ++n) {
       int a = n & 1, b = n >> 1 & 1, e = n >> 2;
-      bool inside = !(n & flat) && box.x.holds(i + a) && box.y.holds(j + b) && box.z.holds(l + e);
+      bool inside = !(SLABS && e) && box.x.holds(i + a) && box.y.holds(j + b) && box.z.holds(l + e);
       c[n] = inside ? read(offset + a * box.x.stride + b * box.y.stride + e * box.z.stride) : 0;
     }
     R rises[4], lines[4], fx = p.x - i, fy = p.y - j, fz = p.z - l;
     for (int n = 0; n < 4; ++n)
       rises[n] = c[2 * n + 1] - c[2 * n], lines[n] = c[2 * n] + fx * rises[n];
     R low = blend(lines[0], lines[1], fy), high = blend(lines[2], lines[3], fy);
-    R value = blend(low, high, fz), lit = lesser(k - samples.source, R(1));
-    Vec<R> slope = {
-        flat == 1 ? 0 : blend(blend(rises[0], rises[1], fy), blend(rises[2], rises[3], fy), fz),
-        flat == 2 ? 0 : blend(lines[1] - lines[0], lines[3] - lines[2], fz),
-        flat == 4 ? 0 : high - low};
+    R value = SLABS ? low : blend(low, high, fz), lit = lesser(k - samples.source, R(1));
+    Vec<R> slope = {blend(rises[0], rises[1], fy), lines[1] - lines[0], 0};
+    if (!SLABS)
+      slope = {blend(slope.x, blend(rises[2], rises[3], fy), fz),
+               blend(slope.y, lines[3] - lines[2], fz), high - low};
     total += lit * value, at_source += lit < 1 ? value : 0;
     slopes = slopes + slope * lit, moments = moments + slope * (lit * k);
   }
 
+  Vec<R> normal = SLABS ? Vec<R>{0, 0, 1} : ray.direction;
+  lead(slopes), lead(moments), lead(normal);
+
   // Sample k is at t = anchor + k interval, and both of those move with the ray.
-  Vec<R> o = ray.origin, d = ray.direction,
-         normal = SLABS ? Vec<R>{R(flat == 1), R(flat == 2), R(flat == 4)} : d;
+  Vec<R> o = ray.origin, d = ray.direction;
   R dt = samples.interval, c = samples.anchor, length = ray.length(g), unit = length * dt;
   R by_start = -length * at_source, by_anchor = (unit * slopes.dot(d) - by_start) / normal.dot(d);
   R by_interval = unit * moments.dot(d) + length * total -
@@ -166,7 +182,8 @@ TT_INLINE void add_voxel(Pose<R>& sum, const Pose<R>& pose, const Grid& g, Vec<R
                          Read read) {
   R scale = pose.scale(point), depth = pose.depth(point);
   if (!VoxelDriven::lit(scale, depth)) return;
-  R inverse = 1 / scale, flat_u = pose.column(point) * inverse, flat_v = pose.row(point) * inverse;
+  R inverse = quick_inverse(scale), flat_u = pose.column(point) * inverse,
+    flat_v = pose.row(point) * inverse;
   R u = flat_u, v = flat_v;
   pose.curl(g, u, v);
   if (!(u > -1 && u < g.nu && v > -1 && v < g.nv)) return;
@@ -176,7 +193,7 @@ TT_INLINE void add_voxel(Pose<R>& sum, const Pose<R>& pose, const Grid& g, Vec<R
   };
   R a = pixel(left, low), b = pixel(left + 1, low), c = pixel(left, low + 1),
     d = pixel(left + 1, low + 1);
-  R below = blend(a, b, u - left), above = blend(c, d, u - left), nearness = 1 / depth,
+  R below = blend(a, b, u - left), above = blend(c, d, u - left), nearness = quick_inverse(depth),
     weight = value * nearness * nearness;
   R by_u = weight * blend(b - a, d - c, v - low), by_v = weight * (above - below);
   if (pose.bend != 0) {

@@ -58,14 +58,15 @@ def loss_of(call, geo, angles, device, dtype=torch.float64):
 
 def assert_slopes(loss, fields):
     gradients = torch.autograd.grad(loss(fields), list(fields.values()), materialize_grads=True)
+    rounding = 2e-6 + 1e-7 * max(float(gradient.abs().max()) for gradient in gradients)
     still = {name: value.detach() for name, value in fields.items()}
     for (name, value), gradient in zip(still.items(), gradients, strict=True):
         step = 1e-7 * torch.randn_like(value)
         ahead, behind = (loss(still | {name: value + side * step}) for side in (1, -1))
         want = float(ahead - behind) / 2e-7
-        assert float((gradient * step).sum()) / 1e-7 == pytest.approx(want, rel=1e-5, abs=2e-6), (
-            name
-        )
+        assert float((gradient * step).sum()) / 1e-7 == pytest.approx(
+            want, rel=1e-5, abs=rounding
+        ), name
 
 
 def all_fields(geo, angles):

@@ -1,5 +1,5 @@
 // The derivative of <projections, model(volumes)> with respect to each view's pose. Constants:
-// REAL, INDEX, and MODEL.
+// REAL, INDEX, MODEL, and CURVED (0 if the panel is flat).
 //
 // A block owns one view and one of `shares` of its work, and writes one sum: [share][view][POSE].
 // The caller adds the shares, so the result repeats bit for bit. Views vary fastest over the grid,
@@ -33,13 +33,14 @@ TT_INLINE void store_sum(const Pose<REAL>& sum, double* sums) {
 
 #if MODEL == FDK
 // A thread owns up to 64 voxels along z, and a warp 8 x 4 such columns. The volume is [z][y][x].
-extern "C" __global__ void __launch_bounds__(256, 2)
+extern "C" __global__ void __launch_bounds__(256, sizeof(REAL) == 4 ? BLOCKS : 2)
     pose_gradient(const REAL* __restrict__ volumes, const REAL* __restrict__ projections,
                   double* sums, const Pose<REAL>* __restrict__ poses, Grid g, Long batch,
                   Long shares) {
   const int view = blockIdx.x % g.views, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int across = ceil_div(g.nx, 16), down = ceil_div(g.ny, 16), layers = ceil_div(g.nz, 64);
-  const Pose<REAL> pose = poses[view];
+  Pose<REAL> pose = poses[view];
+  if (!CURVED) pose.bend = 0;  // which rids the loop of its branches
   Pose<REAL> sum = {};
   for (Long tile = blockIdx.x / g.views; tile < batch * layers * down * across; tile += shares) {
     const int x = tile % across * 16 + warp % 2 * 8 + lane % 8,
@@ -49,18 +50,27 @@ extern "C" __global__ void __launch_bounds__(256, 2)
     if (x >= g.nx || y >= g.ny) continue;
     const REAL* image = settled(projections + (item * g.views + view) * g.nv * g.nu);
     const REAL* voxel = volumes + ((item * g.nz + first) * g.ny + y) * g.nx + x;
+    Pose<REAL> own = {};  // only its z and constant parts are used, as x and y are fixed
 #pragma unroll 2
     for (int z = first; z < min(first + 64, g.nz); ++z, voxel += Long(g.ny) * g.nx) {
-      add_voxel(sum, pose, g, voxel_centre<REAL>(g, x, y, z), *voxel,
+      add_voxel(own, pose, g, voxel_centre<REAL>(g, x, y, z), *voxel,
                 [&](int u, int v) { return __ldg(image + (INDEX(v) * g.nu + u)); });
     }
+    const Vec<REAL> p = voxel_centre<REAL>(g, x, y, 0);
+    auto add = [&](Affine<REAL>& f, Affine<REAL> part) {
+      f = {f.x + p.x * part.constant, f.y + p.y * part.constant, f.z + part.z,
+           f.constant + part.constant};
+    };
+    add(sum.column, own.column), add(sum.row, own.row), add(sum.scale, own.scale),
+        add(sum.depth, own.depth);
+    sum.bend += own.bend, sum.lift += own.lift;
   }
   store_sum(sum, sums);
 }
 #else
 // A thread owns a ray, and a tile has up to 16 rows, along which lanes run. The volume is
 // [y][x][z].
-extern "C" __global__ void __launch_bounds__(256, 2)
+extern "C" __global__ void __launch_bounds__(256, sizeof(REAL) == 4 ? BLOCKS : 2)
     pose_gradient(const REAL* __restrict__ volumes, const REAL* __restrict__ projections,
                   double* sums, const Pose<REAL>* __restrict__ poses, Grid g, Long batch,
                   Long shares) {

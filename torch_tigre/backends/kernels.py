@@ -19,7 +19,12 @@ OPTIONS = ("--std=c++17",)
 # No constant depends on a scan's sizes or angles, so new ones compile nothing.
 VARIANTS: dict[str, dict[str, tuple[Any, ...]]] = {
     "rays": {"MODEL": _RAYS, "REAL": _REALS, "INDEX": ("int", "Long")},
-    "geometry": {"MODEL": (*_RAYS, "FDK"), "REAL": _REALS, "INDEX": ("int", "Long")},
+    "geometry": {
+        "MODEL": (*_RAYS, "FDK"),
+        "REAL": _REALS,
+        "INDEX": ("int", "Long"),
+        "CURVED": (0, 1),
+    },
     "voxels": {"REAL": _REALS},
     "transpose": {"REAL": _REALS},
     "upright_forward": {"RAYS": (1, 2, 3, 4)},
@@ -39,6 +44,7 @@ TILES: dict[str, dict[str, int]] = {
     "voxel_forward": {"COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 3},
     "oblique_forward": {"SWEEP": 4},
     "oblique_back": {"SLICES": 8, "PITCH": 3},
+    "geometry": {"BLOCKS": 4},
     "planar_forward": {"VIEWS": 2},
 }
 

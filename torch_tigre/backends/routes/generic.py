@@ -47,10 +47,9 @@ def pose_gradient(call: Call) -> torch.Tensor:
         volumes, work = call.columns(), tiles((call.nu * call.nv, 256))
     shares = min(call.batch * work, tiles((_GRADIENT_BLOCKS, call.views)))
     sums = call.source.new_empty(shares, call.views, tables.POSE, dtype=torch.float64)
+    constants = _constants(call) | {"CURVED": int(call.scan.curved)}
     arguments = volumes, call.target, sums, call.poses(), call.grid, call.batch, shares
-    call.launch(
-        "geometry", "pose_gradient", shares * call.views, (256,), arguments, _constants(call)
-    )
+    call.launch("geometry", "pose_gradient", shares * call.views, (256,), arguments, constants)
     return sums
 
 
