@@ -135,6 +135,10 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, 24 / (TILE_X 
         gather<1>(passage, bottom + lane, sum);
       } else if (passage.taps == 3) {
         gather<3>(passage, bottom + lane, sum);
+      } else if (MODEL == JOSEPH && passage.taps == 4) {
+        gather<4>(passage, bottom + lane, sum);
+      } else if (MODEL == JOSEPH && passage.taps == 5) {
+        gather<5>(passage, bottom + lane, sum);
       } else {
         gather<0>(passage, bottom + lane, sum);
       }

@@ -44,7 +44,6 @@ TILES: dict[str, dict[str, int]] = {
     "voxel_forward": {"COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 3},
     "oblique_forward": {"SWEEP": 4},
     "oblique_back": {"SLICES": 8, "PITCH": 3},
-    "geometry": {"BLOCKS": 4},
     "planar_forward": {"VIEWS": 2},
 }
 
