@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from .errors import one_of
-from .scan.reading import read_scan, tigre_fields
+from .scan.algebra import bend_and_lift
+from .scan.reading import read_scan, volume_grid
 
 __all__ = ["Ellipsoids", "shepp_logan"]
 
@@ -74,12 +75,11 @@ class Ellipsoids:
         """(nz, ny, nx): in each voxel, the mean of `samples`³ evenly spaced points."""
         if not isinstance(samples, Integral) or samples < 1:
             raise ValueError(f"samples must be a positive whole number; got {samples!r}.")
-        fields = tigre_fields(geo)
-        shape, step = fields["nVoxel"].tolist(), fields["dVoxel"].tolist()
+        shape, step = volume_grid(geo)
         result = _zeros(shape, device, dtype)
         within = (np.arange(samples) + 0.5) / samples - 0.5
         axes = [_centred(n, result.device) * d for n, d in zip(shape, step, strict=True)]
-        for value, centre, to_ball in self._bodies(fields["sVoxel"]):
+        for value, centre, to_ball in self._bodies(np.multiply(shape, step)):
             box = _bounds(centre, to_ball, np.array(shape), np.array(step))
             if not result[box].numel():
                 continue
@@ -102,7 +102,7 @@ class Ellipsoids:
     def projections(
         self,
         geo: Any,
-        angles: Any,
+        angles: Any = None,
         *,
         device: torch.device | str | None = None,
         dtype: torch.dtype = torch.float32,
@@ -119,7 +119,12 @@ class Ellipsoids:
         for part, source, panel, u, v in zip(
             *(t.split(views) for t in (result, *vectors)), strict=True
         ):
-            pixels = panel + rows[:, None, None] * v + columns[:, None] * u
+            row = panel + columns[:, None] * u
+            if scan.curved:
+                bend, lift = bend_and_lift(panel - source, u, v)
+                turned, radius = columns[:, None] * bend, panel - source - lift * v
+                row = panel + (turned.cos() - 1) * radius + turned.sin() / bend * u
+            pixels = row + rows[:, None, None] * v
             starts, steps = (pixels, source) if scan.parallel else (source, pixels - source)
             total = torch.zeros_like(part, dtype=torch.float64)
             for value, centre, to_ball in bodies:

@@ -9,7 +9,12 @@ import torch
 
 from . import arrays
 from .errors import one_of
-from .scan.reading import read_scan, tigre_fields
+from .scan.algebra import bend_and_lift
+from .scan.core import Scan
+from .scan.fields import numbers
+from .scan.reading import given_fields, read_scan
+from .scan.tigre_geometry import PER_VIEW
+from .scan.vector_geometry import VectorGeometry
 
 _FILE_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
 
@@ -87,24 +92,18 @@ plotImg, plotProj = plotimg, plotproj
 def plot_geometry(geo: Any, angle: Any = 0, *, show_plot: bool | None = None) -> Any:
     """Draw the source, the volume and the panel to scale, and return the `Axes`.
 
-    `angle` is one angle or a whole scan's. The first view is drawn, with the path of the rest.
+    `angle` is one angle or a whole scan's, and a `VectorGeometry` needs none. The first view is
+    drawn, with the path of the rest.
     """
-    if np.ndim(angle.tolist() if hasattr(angle, "tolist") else angle) == 0:
-        fields = tigre_fields(geo)
-        views = [np.size(fields[name]) for name in ("DSO", "DSD", "COR")]
-        views += [
-            len(np.atleast_2d(fields[n])) for n in ("offOrigin", "offDetector", "rotDetector")
-        ]
-        angle = np.full(max(views), float(angle))
-    scan = read_scan(geo, angle)
-    source, centre, u, v, _, isocentre = scan.vectors
-    origin = -isocentre[0]  # the volume's centre, seen from the rotation axis
+    scan = read_scan(geo, _every_angle(geo, angle))
+    source, centre, *_, isocentre = scan.vectors
+    has_axis = not isinstance(geo, VectorGeometry)  # vectors are drawn as they were given
+    origin = -isocentre[0] * has_axis  # the volume's centre, seen from the rotation axis
     half = np.multiply(scan.volume_shape, scan.voxel_size)[::-1] / 2
-    rows, columns = scan.panel_shape
-    round_the_panel = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)])
-    rim = round_the_panel @ np.array([columns * u[0], rows * v[0]]) / 2
+    rim = _rim(scan)
     if scan.parallel:  # which has no distances: stand both ends clear of the volume
         reach = 1.5 * np.linalg.norm(half) * source
+        centre = centre - (centre * source).sum(1, keepdims=True) * source
         source, centre = centre - reach, centre + reach
     source, panel = source + origin, centre[0] + rim + origin
     emitter = source[0] + rim * scan.parallel
@@ -115,7 +114,8 @@ def plot_geometry(geo: Any, angle: Any = 0, *, show_plot: bool | None = None) ->
     edges = [corners[[i, i | bit]] for i in range(8) for bit in (1, 2, 4) if not i & bit]
     for index, edge in enumerate(edges):
         axes.plot(*edge.T, color="C0", label=None if index else "volume")
-    for ray in zip(emitter[:4], panel[:4], strict=True):
+    ends = [0, len(rim) // 2 - 1, len(rim) // 2, -2]  # the panel's corners
+    for ray in zip(emitter[ends], panel[ends], strict=True):
         axes.plot(*np.transpose(ray), color="C1", linewidth=0.5)
     axes.plot(*source[:1].T, "o", color="C1", label="source")
     if scan.views > 1:
@@ -125,7 +125,8 @@ def plot_geometry(geo: Any, angle: Any = 0, *, show_plot: bool | None = None) ->
     points = np.concatenate([corners, source, emitter, panel])
     low, high = points.min(0), points.max(0)
     middle, span = (low + high) / 2, np.maximum(high - low, 0.3 * (high - low).max())
-    axes.plot([0, 0], [0, 0], middle[2] + span[2] * np.array([-0.5, 0.5]), "k--", linewidth=0.7)
+    if has_axis:
+        axes.plot([0, 0], [0, 0], middle[2] + span[2] * np.array([-0.5, 0.5]), "k--", linewidth=0.7)
     for name, at, width in zip("xyz", middle, span, strict=True):
         axes.set(**{f"{name}lim": (at - width / 2, at + width / 2), f"{name}label": name})
     axes.set_box_aspect(span, zoom=0.95)
@@ -133,6 +134,34 @@ def plot_geometry(geo: Any, angle: Any = 0, *, show_plot: bool | None = None) ->
     axes.legend(loc="upper left")
     _show(show_plot)
     return axes
+
+
+def _every_angle(geo: Any, angle: Any) -> Any:
+    """A single angle stands for each view that the geometry's own fields have."""
+    if angle is None or numbers("angles", angle).ndim:
+        return angle
+    if isinstance(geo, VectorGeometry):
+        return angle if angle else None
+    views = 1
+    for name, field in given_fields(geo, angle).items():
+        if name in PER_VIEW:
+            rows = numbers(name, field)
+            views = max(views, rows.size if PER_VIEW[name] == 1 else len(np.atleast_2d(rows)))
+    return np.full(views, numbers("angles", angle))
+
+
+def _rim(scan: Scan) -> np.ndarray:
+    """The first view's panel from its middle: along the first row, back along the last, closed."""
+    source, centre, u, v = scan.table[0, :4]
+    rows, columns = scan.panel_shape
+    steps = np.linspace(-columns / 2, columns / 2, 33 if scan.curved else 2)[:, None]
+    row = steps * u
+    if scan.curved:
+        bend, lift = bend_and_lift(centre - source, u, v)
+        radius = centre - source - lift * v
+        row = (np.cos(steps * bend) - 1) * radius + np.sin(steps * bend) / bend * u
+    lower, upper = row - rows / 2 * v, row + rows / 2 * v
+    return np.concatenate([lower, upper[::-1], lower[:1]])
 
 
 def _pyplot() -> Any:

@@ -40,7 +40,7 @@ def laminography(geo: Any, angles: Any, tilt: Any) -> VectorGeometry:
 def tomosynthesis(geo: Any, angles: Any) -> VectorGeometry:
     """The source swings about z, while the panel stays where it is at angle 0."""
     turned = _angles(geo, angles)
-    if turned.cos().min() < 1e-6:
+    if turned.abs().max() >= math.pi / 2:
         raise ValueError(
             "angles must be in radians and within π/2 of 0, as the panel stays there; got "
             f"{turned.min().item():g} to {turned.max().item():g}."

@@ -90,7 +90,11 @@ def volume_grid(geo: Any) -> tuple[tuple[int, ...], tuple[float, ...]]:
 def tigre_fields(geo: Any) -> dict[str, Any]:
     """Every field, in the types and shapes that a real TIGRE insists on."""
     if isinstance(geo, VectorGeometry) or _is_curved(geo):
-        raise ValueError("TIGRE's geometry has no form for a VectorGeometry or a curved detector.")
+        raise ValueError(
+            "check_geo and to_tigre write out TIGRE's geometry, which has no form for a "
+            "VectorGeometry or a curved detector. The operators need neither: to check a geometry, "
+            "build a Projector."
+        )
     fields = _arrays(geo)
     result: dict[str, Any] = {"mode": _mode(geo), "filter": stored(geo, "filter")}
     for name in GRIDS:
