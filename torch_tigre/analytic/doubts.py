@@ -7,7 +7,7 @@ import numpy as np
 from ..scan.algebra import bend_and_lift, dot, length, unit
 from ..scan.core import Scan
 
-ITERATE = "Use an iterative method, such as CGLS, for this scan."
+ITERATE = "Use an iterative method, such as algorithms.cgls, for this scan."
 
 
 def of_orbit(scan: Scan, inward: np.ndarray, axis: np.ndarray) -> list[str]:
