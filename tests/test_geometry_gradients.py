@@ -227,3 +227,11 @@ def test_a_learning_projector_is_stored_copied_and_compiled():
         got, want = (torch.autograd.grad(f(x).square().sum(), A.angles)[0] for f in (compiled, A))
         assert torch.equal(got, want)
         A.angles.data += 0.1
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_refuses_a_learning_projector(monkeypatch):
+    A, x = learning()[1], torch.ones(3, 4, 5, device="cuda")
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    with pytest.raises(RuntimeError, match="CUDA graph cannot follow"):
+        A(x)

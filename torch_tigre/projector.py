@@ -81,6 +81,11 @@ class Projector(torch.nn.Module):
 
     @untraced
     def _run_learned(self, operator: Any, x: Any, *arguments: Any) -> Any:
+        if torch.is_tensor(x) and x.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "A CUDA graph cannot follow a geometry that is being learned: it would replay the "
+                "present one. Capture a Projector that is built on detached values."
+            )
         scan, table = self._read()
         return arrays.apply(lambda t: operator(t, scan.key, *arguments, table), x, self._gpuids)
 
