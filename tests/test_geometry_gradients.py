@@ -235,3 +235,10 @@ def test_a_cuda_graph_refuses_a_learning_projector(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
     with pytest.raises(RuntimeError, match="CUDA graph cannot follow"):
         A(x)
+
+
+def test_check_geo_leaves_a_parameter_in_place():
+    geo = learning()[0]
+    parameter = geo.offDetector
+    geo.check_geo(UNEVEN)
+    assert geo.offDetector is parameter

@@ -48,7 +48,7 @@ def ray_shares(
         return share[:, None] * redundancy.wang(fan, short, long, pixel), True
     if parallel:
         return _parallel_shares(turn, parker, doubts)[:, None], False
-    return _cone_shares(arc, full, fan, 2 * float(value(short)), parker, doubts), False
+    return _cone_shares(arc, full, fan, 2 * max(0.0, float(value(short))), parker, doubts), False
 
 
 def _parallel_shares(turn: Numbers, parker: bool | None, doubts: list[str]) -> Numbers:

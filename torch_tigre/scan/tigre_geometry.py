@@ -54,12 +54,15 @@ class Geometry(Record):
         """Check this geometry and, as TIGRE does, write it out for these angles.
 
         It sets `n_proj` and `angles` (views, 3), and repeats each per-view field for every view.
-        The operators do not need it.
+        A field that requires a gradient stays as it is. The operators do not need any of this.
         """
+        from .fields import needs_gradient
         from .reading import read_scan, tigre_fields
 
         views, fields = read_scan(self, angles).views, tigre_fields(self)
         for name, width in PER_VIEW.items():
+            if needs_gradient(stored(self, name)):
+                continue
             value, own = fields[name], plain(stored(self, name))
             if width == 1 and own is not None:  # a parallel beam keeps its unused distances
                 value = np.ravel(own)

@@ -9,7 +9,7 @@ from ..projector import Projector
 
 
 class _Binding(torch.nn.Module):
-    def __init__(self, geo: Any, angles: Any, gpuids: Any = None) -> None:
+    def __init__(self, geo: Any, angles: Any = None, gpuids: Any = None) -> None:
         super().__init__()
         self.geo, self.gpuids = geo, gpuids
         if isinstance(gpuids, list | tuple):  # TIGRE's bindings list them as strings
@@ -33,5 +33,5 @@ class At(_Binding):
         return self.projector.Atb(x, "matched")
 
 
-def create_pytorch_operator(geo: Any, angles: Any, gpuids: Any = None) -> tuple[A, At]:
+def create_pytorch_operator(geo: Any, angles: Any = None, gpuids: Any = None) -> tuple[A, At]:
     return A(geo, angles, gpuids), At(geo, angles, gpuids)
