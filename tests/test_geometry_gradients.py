@@ -63,7 +63,7 @@ def assert_slopes(loss, fields):
     for (name, value), gradient in zip(still.items(), gradients, strict=True):
         step = 1e-7 * torch.randn_like(value)
         ahead, behind = (loss(still | {name: value + side * step}) for side in (1, -1))
-        want = float(ahead - behind) / 2e-7
+        want = (ahead - behind).item() / 2e-7
         assert float((gradient * step).sum()) / 1e-7 == pytest.approx(
             want, rel=1e-5, abs=rounding
         ), name
@@ -204,15 +204,36 @@ def test_a_projector_registers_its_parameters_and_follows_them(device):
     ]
 
 
-def test_a_projector_keeps_the_value_and_the_graph_of_other_tensors():
+def test_a_projector_passes_gradients_to_other_tensors_and_refuses_their_updates():
     angles, x = leaf(UNEVEN), torch.randn(3, 4, 5)
-    A, want = (
-        tt.Projector(tiny(), angles),
-        torch.autograd.grad(tt.Ax(x, tiny(), angles).sum(), angles),
-    )
-    angles.data += 1
+    A = tt.Projector(tiny(), angles)
     assert not list(A.parameters())
-    assert error(torch.autograd.grad(A(x).sum(), angles)[0], want[0]) < 1e-12
+    got, want = (torch.autograd.grad(y.sum(), angles)[0] for y in (A(x), tt.Ax(x, tiny(), angles)))
+    assert torch.equal(got, want)
+    angles.data += 1
+    with pytest.raises(RuntimeError, match="angles has changed since"):
+        A(x)
+    with pytest.raises(AttributeError, match="built with a fixed COR"):
+        A.COR = torch.nn.Parameter(torch.zeros(()))
+    with pytest.raises(ValueError, match="offDetector requires a gradient, so it needs all 2"):
+        tt.Ax(x, tiny(offDetector=leaf(0)), UNEVEN)
+
+
+def test_some_views_follow_replaced_and_parametrised_fields():
+    A, x = learning()[1], torch.randn(3, 4, 5)
+    part, before = A[:3], A(x)
+    A.load_state_dict({name: value + 0.3 for name, value in A.state_dict().items()}, assign=True)
+    torch.nn.utils.parametrize.register_parametrization(A, "offDetector", torch.nn.Tanh())
+    assert error(A(x), before) > 0.1
+    assert torch.equal(part(x), A(x)[:3])
+
+
+def test_numpy_data_builds_no_graph():
+    saved, y = [], np.ones((9, 4, 7), np.float32)
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda t: t):
+        x = tt.algorithms.sirt(y, learning()[1], None, 2, verbose=False)
+    assert x.any()
+    assert not saved
 
 
 def test_a_learning_projector_is_stored_copied_and_compiled():
@@ -220,13 +241,15 @@ def test_a_learning_projector_is_stored_copied_and_compiled():
     torch.save(A, file)
     for twin in torch.load(io.BytesIO(file.getvalue())), copy.deepcopy(A):
         assert torch.equal(twin(x), A(x))
-        twin.angles.data += 0.1
+        twin.whole.angles.data += 0.1
         assert error(twin(x), A(x)) > 0.01
     compiled = torch.compile(A, backend="aot_eager")
     for _ in range(2):
-        got, want = (torch.autograd.grad(f(x).square().sum(), A.angles)[0] for f in (compiled, A))
+        got, want = (
+            torch.autograd.grad(f(x).square().sum(), A.whole.angles)[0] for f in (compiled, A)
+        )
         assert torch.equal(got, want)
-        A.angles.data += 0.1
+        A.whole.angles.data += 0.1
 
 
 @pytest.mark.gpu

@@ -23,6 +23,7 @@ def apply(function: Callable[[torch.Tensor], Any], x: Any, gpuids: Any = None) -
     """`function(x)` for any kind of array. Tensors in the result come back as that kind."""
     if isinstance(x, torch.Tensor):
         return function(x)
+    function = torch.no_grad()(function)  # no other kind of array could hold the graph
     if isinstance(x, np.ndarray):
         device = default_device(gpuids)
         return _converted(function(from_numpy(x).to(device)), lambda t: t.cpu().numpy())

@@ -11,6 +11,7 @@ from .arrays import Array
 from .errors import check_version
 from .scan import learned
 from .scan.core import Scan
+from .scan.fields import LEARNABLE
 from .scan.reading import Reading, read_scan
 from .scan.record import stored
 from .untraced import untraced
@@ -36,10 +37,12 @@ class Projector(torch.nn.Module):
 
     __module__ = "torch_tigre"
 
-    # If the geometry is being learned: its other fields, its parameters' names, and its views.
+    # If the geometry is being learned: its other fields and its parameters' names, or else the
+    # views that this one takes of its submodule `whole`.
     _fields: dict[str, Any] | None = None
     _learned: tuple[str, ...] = ()
     _views: list[int] | None = None
+    whole: "Projector"
 
     @untraced
     def __init__(
@@ -75,7 +78,7 @@ class Projector(torch.nn.Module):
         def run(tensor: torch.Tensor) -> torch.Tensor:
             return operators.call(operator, tensor, self._scan.key, *arguments)
 
-        if self._fields is not None:
+        if self._fields or self._views:
             return self._run_learned(operator, x, *arguments)
         return arrays.apply(run, x, self._gpuids)
 
@@ -86,15 +89,23 @@ class Projector(torch.nn.Module):
                 "A CUDA graph cannot follow a geometry that is being learned: it would replay the "
                 "present one. Capture a Projector that is built on detached values."
             )
-        scan, table = self._read()
-        return arrays.apply(lambda t: operator(t, scan.key, *arguments, table), x, self._gpuids)
+
+        def run(tensor: torch.Tensor) -> torch.Tensor:
+            scan, table = self._read()
+            return operator(tensor, scan.key, *arguments, table)
+
+        return arrays.apply(run, x, self._gpuids)
 
     def _read(self) -> Reading:
         """The scan as it is now. `_scan` is as it was at first."""
+        if self._views:
+            scan, table = self.whole._read()
+            table = None if table is None else table[self._views]
+            return Reading(scan.with_table(scan.table[self._views]), table)
         if self._fields is None:
             return Reading(self._scan, None)
         parameters = {name: getattr(self, name) for name in self._learned}
-        return learned.current(self._fields | parameters, self._views)
+        return learned.current(self._fields | parameters)
 
     def _of(self, scan: Scan) -> "Projector":
         """One with the same settings for another scan, which is fixed."""
@@ -103,6 +114,14 @@ class Projector(torch.nn.Module):
         other.filter, other.projection_type = self.filter, self.projection_type
         other._gpuids, other._scan = self._gpuids, scan
         return other
+
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        if name in LEARNABLE and name not in self._learned:
+            raise AttributeError(
+                f"This Projector was built with a fixed {name}, and would ignore a parameter of "
+                f"that name. Put the parameter in the geometry, and build it again."
+            )
+        super().register_parameter(name, param)
 
     def _apply(self, fn: Any, recurse: bool = True) -> "Projector":
         """Parameters follow the module to a device, but `.half()` would ruin a geometry."""
@@ -155,11 +174,8 @@ class Projector(torch.nn.Module):
             )
         chosen = chosen.reshape(-1)
         part = self._of(self._scan.with_table(self._scan.table[chosen]))
-        if self._fields is not None:
-            part._fields, part._learned = self._fields, self._learned
-            part._views = (chosen if self._views is None else np.take(self._views, chosen)).tolist()
-            for name in self._learned:
-                setattr(part, name, getattr(self, name))
+        if self._fields or self._views:
+            part.whole, part._views = self, chosen.tolist()
         return part
 
     @untraced

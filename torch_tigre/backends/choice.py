@@ -13,7 +13,7 @@ from ..scan.core import Scan
 from . import tables, windows
 from .kernels import VARIANTS
 
-_FARTHEST_SOURCE = 3e4  # voxels. Float32 places crossings by their distance from the source.
+_FARTHEST_SOURCE = 1e4  # voxels. Float32 places crossings by their distance from the source.
 
 
 class Choice(NamedTuple):

@@ -49,11 +49,10 @@ class _Recipe(NamedTuple):
 
 def read_scan(geo: Any, angles: Any = None) -> Scan:
     """The scan that `geo` describes. Equal values give the same object."""
-    with torch.no_grad():
-        return read(geo, angles).scan
+    return read(geo, angles, graph=False).scan
 
 
-def read(geo: Any, angles: Any) -> Reading:
+def read(geo: Any, angles: Any, graph: bool = True) -> Reading:
     given = given_fields(geo, angles)
     fields = ((name, numbers(name, value)) for name, value in given.items())
     by_value = tuple((name, value.shape, value.tobytes()) for name, value in fields)
@@ -61,7 +60,7 @@ def read(geo: Any, angles: Any) -> Reading:
     for doubt in recipe.doubts:
         warn(doubt)
     learned = [name for name in recipe.arguments if needs_gradient(given.get(name))]
-    if not (learned and torch.is_grad_enabled()):
+    if not (graph and learned and torch.is_grad_enabled()):
         return Reading(scan, None)
     arguments = {name: as_tensor(value) for name, value in recipe.arguments.items()}
     for name in learned:
@@ -145,8 +144,10 @@ def _spread(name: str, field: torch.Tensor, shape: torch.Size) -> torch.Tensor:
     if name == "angles":
         field = field.reshape(shape[0], -1)
         return torch.nn.functional.pad(field, (0, 3 - field.shape[1]))
-    if len(shape) == 1 or field.numel() == 1:
+    if len(shape) == 1:
         return field.reshape(-1).expand(shape)
+    if field.numel() == 1:  # a lone zero, which would be no valid value once it had moved
+        raise ValueError(f"{name} requires a gradient, so it needs all {shape[1]} parts; got one.")
     return field[..., : shape[1]].expand(shape)
 
 
@@ -233,7 +234,7 @@ def _from_vectors(fields: Fields) -> _Recipe:
 def _check_arc(table: np.ndarray, columns: int) -> None:
     source, centre, u, v = table.swapaxes(0, 1)[:4]
     lean = np.hstack([algebra.dot(algebra.unit(u), algebra.unit(w)) for w in (centre - source, v)])
-    rule = "be square to v and to the ray to centre, on a curved detector"
+    rule = "be square to v and to the ray to centre, on a curved detector (move it with `moved`)"
     require("u", rule, u, np.abs(lean).max(1) < 1e-3)
     column = np.degrees(algebra.bend_and_lift(centre - source, u, v)[0].max())
     if column > WIDEST_COLUMN or column * columns > 2 * WIDEST_ARC:
