@@ -60,6 +60,15 @@ TT_INLINE unsigned settled(unsigned offset) {
   return offset;
 }
 
+// So many blocks of 256 threads a multiprocessor, or as many as it holds.
+#if __CUDA_ARCH__ < 800
+#define TT_RESIDENT(blocks) ((blocks) < 4 ? (blocks) : 4)
+#elif __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+#define TT_RESIDENT(blocks) (blocks)
+#else
+#define TT_RESIDENT(blocks) ((blocks) < 6 ? (blocks) : 6)
+#endif
+
 // Grids are one-dimensional, since only that axis can exceed 65,535 blocks. This reads the block's
 // number as digits of a mixed radix, fastest first. What is left at the end is the slowest digit.
 struct Digits {

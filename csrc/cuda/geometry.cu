@@ -33,7 +33,7 @@ TT_INLINE void store_sum(const Pose<REAL>& sum, double* sums) {
 
 #if MODEL == FDK
 // A thread owns up to 64 voxels along z, and a warp 8 x 4 such columns. The volume is [z][y][x].
-extern "C" __global__ void __launch_bounds__(256, sizeof(REAL) == 4 ? 5 : 2)
+extern "C" __global__ void __launch_bounds__(256, TT_RESIDENT(sizeof(REAL) == 4 ? 5 : 2))
     pose_gradient(const REAL* __restrict__ volumes, const REAL* __restrict__ projections,
                   double* sums, const Pose<REAL>* __restrict__ poses, Grid g, Long batch,
                   Long shares) {
@@ -70,7 +70,7 @@ extern "C" __global__ void __launch_bounds__(256, sizeof(REAL) == 4 ? 5 : 2)
 #else
 // A thread owns a ray, and a tile has up to 16 rows, along which lanes run. The volume is
 // [y][x][z].
-extern "C" __global__ void __launch_bounds__(256, sizeof(REAL) == 4 ? 5 : 2)
+extern "C" __global__ void __launch_bounds__(256, TT_RESIDENT(sizeof(REAL) == 4 ? 5 : 2))
     pose_gradient(const REAL* __restrict__ volumes, const REAL* __restrict__ projections,
                   double* sums, const Pose<REAL>* __restrict__ poses, Grid g, Long batch,
                   Long shares) {

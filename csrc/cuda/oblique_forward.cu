@@ -152,9 +152,9 @@ TT_INLINE int tiles_of(int count, int size) { return ((count - 1) >> (__ffs(size
 
 // A block has 128 pixels of two views. SWEEP blocks of neighbouring views start together to share
 // L2.
-extern "C" __global__ void __launch_bounds__(256, MODEL == SIDDON   ? 8
-                                                  : MODEL == JOSEPH ? 5
-                                                                    : 4)
+extern "C" __global__ void __launch_bounds__(256, TT_RESIDENT(MODEL == SIDDON   ? 8
+                                                              : MODEL == JOSEPH ? 5
+                                                                                : 4))
     oblique_forward(const Voxel* __restrict__ volumes, float* projections,
                     const Pose<float>* __restrict__ poses, Grid g) {
   Digits block;
