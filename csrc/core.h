@@ -78,11 +78,17 @@ TT_INLINE void exchange(A& a, A& b) {
 
 TT_INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
-// Mirrored by GRID in torch_tigre/backends/tables.py.
+// The data in hand. It may be some of a scan's slices and rows, and keeps the coordinates of the
+// whole, so that every part computes the same rays. Mirrored by GRID in backends/tables.py.
 struct Grid {
   int nx, ny, nz, nu, nv, views;
+  int bottom;                     // z of the first slice's lower face
+  int twice_middle_row;           // the panel's middle, counted from the first row in hand
+  int whole_nz, whole_nv;         // these set the scale of rounding errors
   double size_x, size_y, size_z;  // of a voxel, in the user's unit
   double step;                    // between samples of the interpolated model, in voxels
+
+  TT_INLINE float middle_row() const { return 0.5f * twice_middle_row; }  // exact
 };
 
 template <class R>
@@ -150,21 +156,20 @@ struct Pose {
   // The other way, for places counted from the first pixel.
   TT_INLINE void curl(const Grid& g, R& u, R& v) const {
     if (bend == 0) return;
-    R middle = R(0.5) * (g.nu - 1), level = R(0.5) * (g.nv - 1) - lift,
-      tangent = (u - middle) * bend;
+    R middle = R(0.5) * (g.nu - 1), level = g.middle_row() - lift, tangent = (u - middle) * bend;
     u = middle + atan(tangent) / bend;
     v = level + (v - level) / sqrt(1 + tangent * tangent);
   }
 
   TT_INLINE Ray<R> ray(const Grid& g, R u, R v) const {
-    R across = u - R(0.5) * (g.nu - 1), up = v - R(0.5) * (g.nv - 1);
+    R across = u - R(0.5) * (g.nu - 1), up = v - g.middle_row();
     flatten(across, up);
     return {origin(across, up), direction(across, up), start};
   }
 
   // For the tuned kernels, which serve flat panels alone.
   TT_INLINE Ray<R> flat_ray(const Grid& g, R u, R v) const {
-    R across = u - R(0.5) * (g.nu - 1), up = v - R(0.5) * (g.nv - 1);
+    R across = u - R(0.5) * (g.nu - 1), up = v - g.middle_row();
     return {origin(across, up), direction(across, up), start};
   }
 };
@@ -186,7 +191,7 @@ struct Box {
   TT_INLINE Box(const Grid& g, Index stride_x, Index stride_y, Index stride_z)
       : x{-(g.nx / 2), g.nx - g.nx / 2, stride_x},
         y{-(g.ny / 2), g.ny - g.ny / 2, stride_y},
-        z{-(g.nz / 2), g.nz - g.nz / 2, stride_z} {}
+        z{g.bottom, g.bottom + g.nz, stride_z} {}
 
   TT_INLINE Index first_offset() const {
     return x.low * x.stride + y.low * y.stride + z.low * z.stride;
@@ -195,7 +200,7 @@ struct Box {
 
 template <class R>
 TT_INLINE Vec<R> voxel_centre(const Grid& g, int x, int y, int z) {
-  return {x - g.nx / 2 + R(0.5), y - g.ny / 2 + R(0.5), z - g.nz / 2 + R(0.5)};
+  return {x - g.nx / 2 + R(0.5), y - g.ny / 2 + R(0.5), z + g.bottom + R(0.5)};
 }
 
 }  // namespace tt

@@ -155,8 +155,7 @@ TT_INLINE Ray<R> derivative(Sampled<SLABS>, const Ray<R>& ray, Box<Index> box, c
 template <class Model, class R, class Index, class Read>
 TT_INLINE void add_ray(Pose<R>& sum, const Pose<R>& pose, const Grid& g, const Box<Index>& box,
                        int u, int v, R value, Read read) {
-  R across = u - R(0.5) * (g.nu - 1), up = v - R(0.5) * (g.nv - 1), flat_across = across,
-    flat_up = up;
+  R across = u - R(0.5) * (g.nu - 1), up = v - g.middle_row(), flat_across = across, flat_up = up;
   pose.flatten(flat_across, flat_up);
   Ray<R> by = derivative(Model{}, pose.ray(g, u, v), box, g, read);
   auto add = [&](Field<R>& field, Vec<R> slope) {
@@ -199,7 +198,7 @@ TT_INLINE void add_voxel(Pose<R>& sum, const Pose<R>& pose, const Grid& g, Vec<R
   if (pose.bend != 0) {
     R across = flat_u - R(0.5) * (g.nu - 1), tangent = across * pose.bend,
       square = 1 / (1 + tangent * tangent);
-    R by_tangent = -by_v * (v - R(0.5) * (g.nv - 1) + pose.lift) * tangent * square;
+    R by_tangent = -by_v * (v - g.middle_row() + pose.lift) * tangent * square;
     sum.bend +=
         by_u * (across * square - (u - R(0.5) * (g.nu - 1))) / pose.bend + by_tangent * across;
     sum.lift += by_v * (sqrt(square) - 1);

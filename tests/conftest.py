@@ -2,6 +2,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from torch_tigre import backends
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -44,3 +46,11 @@ def deterministic():
     torch.use_deterministic_algorithms(True)
     yield
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def parts(monkeypatch):
+    """The part and the device of each call that reaches a back end."""
+    seen, run = [], backends.run
+    monkeypatch.setattr(backends, "run", lambda *a: (seen.append((a[5:], a[3].device)), run(*a))[1])
+    return seen

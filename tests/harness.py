@@ -1,11 +1,13 @@
 """A network, a comparison and a subprocess runner, for the tests of living with torch."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from scans import MODELS, OPERATORS, cone, error, fan, turn
 
@@ -45,6 +47,13 @@ def assert_same(got, want, tolerance=1e-4):
     for first, second in zip(got, want, strict=True):
         assert second.any()
         assert error(first, second) < tolerance
+
+
+def least(call):
+    """The cap that the refusal of one byte asks for."""
+    with pytest.raises(ValueError, match=r"max_memory must be at least \d+ bytes.*got 1\.") as info:
+        call(1)
+    return int(re.search(r"\d+", str(info.value))[0])
 
 
 def run_python(*arguments, timeout=240):

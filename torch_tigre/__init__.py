@@ -1,6 +1,6 @@
 """TIGRE's CT operators as PyTorch operators."""
 
-from . import algorithms, noise, phantoms, trajectories, utilities
+from . import algorithms, distributed, interop, noise, phantoms, trajectories, utilities
 from .functional import Atb, Ax, fbp, fdk
 from .plotting import plot_geometry, plotImg, plotimg, plotProj, plotproj, plotSinogram
 from .projector import Projector
@@ -18,11 +18,13 @@ __all__ = [
     "Projector",
     "VectorGeometry",
     "algorithms",
+    "distributed",
     "fan_geometry_default",
     "fbp",
     "fdk",
     "geometry",
     "geometry_default",
+    "interop",
     "noise",
     "phantoms",
     "plotImg",

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,7 +27,7 @@ def apply(function: Callable[[torch.Tensor], Any], x: Any, gpuids: Any = None) -
     function = torch.no_grad()(function)  # no other kind of array could hold the graph
     if isinstance(x, np.ndarray):
         device = default_device(gpuids)
-        return _converted(function(from_numpy(x).to(device)), lambda t: t.cpu().numpy())
+        return to_numpy(function(from_numpy(x).to(device)))
     cupy = sys.modules.get("cupy")
     if cupy is not None and isinstance(x, cupy.ndarray):
         return _apply_to_cupy(cupy, function, x)
@@ -34,6 +35,29 @@ def apply(function: Callable[[torch.Tensor], Any], x: Any, gpuids: Any = None) -
         f"The data must be a torch tensor, a NumPy array or a CuPy array; got {type(x).__name__}. "
         "Convert it with torch.as_tensor."
     )
+
+
+def computed_in(x: torch.Tensor) -> torch.dtype:
+    """Float32 for all but float64: line integrals and counts overflow float16."""
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
+def as_computed(x: torch.Tensor) -> torch.Tensor:
+    return x if x.dtype == computed_in(x) else x.float()
+
+
+def to_numpy(result: Any) -> Any:
+    return _converted(result, lambda t: t.cpu().numpy())
+
+
+def numpy_view(x: np.ndarray) -> torch.Tensor:
+    """A CPU tensor, only to be read, that leaves a memory map on its disk where torch allows."""
+    plain = x.dtype.kind in "biuf" and x.dtype.isnative and x.itemsize <= 8 and x.flags.aligned
+    if not (plain and x.size and all(s >= 0 and s % x.itemsize == 0 for s in x.strides)):
+        return from_numpy(x)
+    # Described as writable, since torch warns of any array that is not.
+    interface = x.__array_interface__ | {"data": (x.ctypes.data, False)}
+    return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=interface, base=x)))
 
 
 def from_numpy(x: np.ndarray) -> torch.Tensor:

@@ -1,6 +1,9 @@
 """The one torch operator that everything goes through, and its derivatives.
 
 Every operator is linear, so its tangent is itself and its backward is its transpose.
+
+An operator's name is a model's or a prefilter's. For host data that is computed in pieces it is
+"model@placement", or for the whole of FDK "FDK:prefilter@placement". Exported graphs store these.
 """
 
 import functools
@@ -10,20 +13,32 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from . import backends
-from .analytic.prefilter import Prefilter
+from . import backends, streaming
+from .analytic.prefilter import Prefilter, input_shape
+from .arrays import computed_in
 from .scan.core import Scan
 from .untraced import untraced
 
 MODELS = ("Siddon", "interpolated", "Joseph", "FDK")  # untransposed, each makes projections
 
 
+@functools.lru_cache(maxsize=256)
+def parse(operator: str) -> tuple[str, Prefilter | None, str]:
+    """The model, the prefilter and the placement, of those that it has."""
+    name, _, where = operator.partition("@")
+    model, _, rest = name.partition(":")
+    if model not in MODELS:
+        model, rest = "", name
+    return model, Prefilter.named(rest) if rest else None, where
+
+
 def shapes(scan: Scan, operator: str, transposed: bool) -> tuple[tuple[int, ...], ...]:
     """The last three axes of the input, and of the output."""
-    if operator in MODELS:
-        pair = scan.volume_shape, scan.projection_shape
-    else:
-        pair = scan.projection_shape, Prefilter.named(operator).output_shape(scan)
+    model, prefilter, _ = parse(operator)
+    pair = scan.volume_shape, scan.projection_shape
+    if prefilter:
+        given = input_shape(scan, prefilter.views)
+        pair = (scan.volume_shape, given) if model else (given, prefilter.output_shape(scan))
     return pair[::-1] if transposed else pair
 
 
@@ -33,26 +48,30 @@ def _recent(text: str) -> Scan:
     return Scan.named(text)
 
 
-def _empty_output(x: torch.Tensor, scan: Scan, operator: str, transposed: bool) -> torch.Tensor:
+def _output_shape(x: torch.Tensor, scan: Scan, operator: str, transposed: bool) -> tuple[int, ...]:
     expected, result = shapes(scan, operator, transposed)
-    if x.shape[-3:] != expected or x.dtype not in (torch.float32, torch.float64):
+    usable = (x.is_cpu and not x.is_complex()) if "@" in operator else x.dtype == computed_in(x)
+    if x.shape[-3:] != expected or not usable:
         raise ValueError(
             f"The {operator} operator takes float32 or float64 of shape (..., "
-            f"{str(expected)[1:]}; got {x.dtype} of shape {tuple(x.shape)}."
+            f"{str(expected)[1:]}; got {x.dtype} of shape {tuple(x.shape)} on {x.device}."
         )
-    return x.new_empty((*x.shape[:-3], *result))
+    return (*x.shape[:-3], *result)
 
 
 def _compute(x: torch.Tensor, name: str, operator: str, transposed: bool) -> torch.Tensor:
     scan = _recent(name) if ";" in name else Scan.named(name)
-    output = _empty_output(x, scan, operator, transposed)
+    shape = _output_shape(x, scan, operator, transposed)
+    (model, prefilter, where), source = parse(operator), x.detach() if x.requires_grad else x
+    if where:
+        return streaming.apply(scan, model, prefilter, transposed, source, shape, where)
+    output = x.new_empty(shape)
     if output.numel():
-        source = (x.detach() if x.requires_grad else x).contiguous()
         with torch.cuda.device(x.get_device()):  # which does nothing for the CPU's -1
-            if operator in MODELS:
-                backends.run(scan, operator, transposed, source, output)
+            if prefilter:
+                prefilter.run(scan, transposed, source.contiguous(), output)
             else:
-                Prefilter.named(operator).run(scan, transposed, source, output)
+                backends.run(scan, model, transposed, source.contiguous(), output)
     return output
 
 
@@ -114,6 +133,8 @@ for _key in ("Autograd", "FuncTorchDynamicLayerFrontMode"):  # for derivatives o
     _library.impl("linear", lambda x, name, *rest: Linear.apply(x, _recent(name), *rest), _key)
 torch.library.register_fake(
     "torch_tigre::linear",
-    lambda x, name, *rest: _empty_output(x, Scan.named(name), *rest),
+    lambda x, name, *rest: x.new_empty(
+        _output_shape(x, Scan.named(name), *rest), dtype=computed_in(x)
+    ),
     lib=_library,
 )

@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Collection
+from numbers import Real
 from typing import Any
 
 import torch
@@ -43,6 +44,15 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
         f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}."
         + suggestion(value, choices)
     )
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    """As an int, from any kind of number."""
+    number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+    whole = isinstance(number, Real) and not isinstance(number, bool) and float(number).is_integer()
+    if not whole or number < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    return int(number)
 
 
 def check_version(what: str, found: Any, newest: int) -> None:

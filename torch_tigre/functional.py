@@ -2,15 +2,24 @@
 
 from typing import Any
 
-from . import arrays, operators
+from . import operators
 from .arrays import Array
 from .scan.reading import read
+from .streaming import placement
 from .untraced import untraced
 
 
 @untraced
 def Ax(
-    img: Array, geo: Any, angles: Any = None, projection_type: str = "Siddon", *, gpuids: Any = None
+    img: Array,
+    geo: Any,
+    angles: Any = None,
+    projection_type: str = "Siddon",
+    *,
+    gpuids: Any = None,
+    compute_on: Any = None,
+    max_memory: float | None = None,
+    progress: bool = False,
 ) -> Array:
     """Project volumes: line integrals along every ray.
 
@@ -21,13 +30,24 @@ def Ax(
         projection_type: "Siddon" (exact, for constant voxels), "interpolated" (trilinear samples)
             or "Joseph" (one bilinear sample a slab).
         gpuids: where NumPy data is computed: on the first GPU listed, or for `[]` on the CPU.
+        compute_on: a device, such as "cuda", on which to compute data that stays on the host,
+            piece by piece. NumPy data that does not fit on its GPU is computed so unasked.
+        max_memory: the bytes that those pieces may take there. By default, what is free.
+        progress: show a bar that counts the pieces.
 
     Returns:
         (..., views, nv, nu), of the input's kind and on its device.
     """
     model = operators.projection_model(projection_type)
+    where = placement.name(compute_on, max_memory, progress, gpuids)
     scan, table = read(geo, angles)
-    return arrays.apply(lambda x: operators.project(x, scan.key, model, table), img, gpuids)
+    return placement.apply(
+        lambda x, where: operators.project(x, scan.key, where, model, table),
+        img,
+        scan,
+        gpuids,
+        where,
+    )
 
 
 @untraced
@@ -39,12 +59,15 @@ def Atb(
     *,
     projection_type: str | None = None,
     gpuids: Any = None,
+    compute_on: Any = None,
+    max_memory: float | None = None,
+    progress: bool = False,
 ) -> Array:
     """Backproject.
 
     Args:
         projections: (..., views, nv, nu).
-        geo, angles, gpuids: as for `Ax`.
+        geo, angles, gpuids, compute_on, max_memory, progress: as for `Ax`.
         backprojection_type: "FDK" (voxel-driven and weighted by distance, as in TIGRE), or
             "matched" (the exact transpose of `Ax`).
         projection_type: with "matched" only: the model to transpose, "Siddon" by default.
@@ -53,9 +76,14 @@ def Atb(
         (..., nz, ny, nx), of the input's kind and on its device.
     """
     model = operators.backprojection_model(backprojection_type, projection_type, "Siddon")
+    where = placement.name(compute_on, max_memory, progress, gpuids)
     scan, table = read(geo, angles)
-    return arrays.apply(
-        lambda y: operators.backproject(y, scan.key, model, table), projections, gpuids
+    return placement.apply(
+        lambda y, where: operators.backproject(y, scan.key, where, model, table),
+        projections,
+        scan,
+        gpuids,
+        where,
     )
 
 
@@ -70,12 +98,15 @@ def fdk(
     parker: bool | None = None,
     dowang: bool | None = None,
     gpuids: Any = None,
+    compute_on: Any = None,
+    max_memory: float | None = None,
+    progress: bool = False,
 ) -> Array:
     """Reconstruct a circular scan by filtered backprojection. See docs/fdk.md.
 
     Args:
         proj: line integrals, (..., views, nv, nu).
-        geo, angles, gpuids: as for `Ax`.
+        geo, angles, gpuids, compute_on, max_memory, progress: as for `Ax`.
         filter: "ram_lak", "shepp_logan", "cosine", "hamming" or "hann"; or a tensor, which may be
             learned: a window of any length from zero frequency to Nyquist. By default
             `geo.filter`, or else "ram_lak".
@@ -86,9 +117,16 @@ def fdk(
     Returns:
         Attenuation per unit length, (..., nz, ny, nx), of the input's kind and on its device.
     """
+    where = placement.name(compute_on, max_memory, progress, gpuids)
     scan, table = read(geo, angles)
     options = getattr(geo, "filter", None) if filter is None else filter, cutoff, parker, dowang
-    return arrays.apply(lambda y: operators.reconstruct(y, scan.key, *options, table), proj, gpuids)
+    return placement.apply(
+        lambda y, where: operators.reconstruct(y, scan.key, where, *options, table),
+        proj,
+        scan,
+        gpuids,
+        where,
+    )
 
 
 fbp = fdk

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from . import backends
-from .autograd import linear
+from . import backends, streaming
+from .autograd import linear, parse
 from .backends import tables
 from .scan.core import Scan
 
@@ -73,9 +73,16 @@ class PoseGradient(torch.autograd.Function):
     ) -> torch.Tensor:
         if not volumes.numel():
             return torch.zeros_like(poses)
-        data = (t.detach().resolve_neg().contiguous() for t in (volumes, projections))
+        model, _, where = parse(model)
+        if where:
+            return streaming.pose_gradient(
+                scan, model, volumes.detach(), projections.detach(), where
+            )
+        volumes, projections = (
+            t.detach().resolve_neg().contiguous() for t in (volumes, projections)
+        )
         with torch.cuda.device(volumes.get_device()):
-            return backends.pose_gradient(scan, model, *data).cpu()
+            return backends.pose_gradient(scan, model, volumes, projections).cpu()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:

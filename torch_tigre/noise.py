@@ -59,10 +59,10 @@ def add(
 
 
 def real(y: torch.Tensor) -> torch.Tensor:
-    """In the type that it is computed in: counts overflow float16."""
+    """In the type that it is computed in."""
     if y.is_complex():
         raise TypeError(f"projections must be real numbers; got {y.dtype}.")
-    return y if y.dtype == torch.float64 else y.float()
+    return arrays.as_computed(y)
 
 
 def draw(mean: torch.Tensor, sigma: Any, generator: torch.Generator | None) -> torch.Tensor:

@@ -1,7 +1,8 @@
 """The operators on tensors, with their argument checks.
 
-A scan is passed as its key, so that every argument is one that a traced graph can hold. `table` is
-a tensor that stands for the scan's own, if the geometry needs a gradient.
+A scan is passed as its key, so that every argument is one that a traced graph can hold. `where` is
+the name of a `Placement`. `table` is a tensor that stands for the scan's own, if the geometry needs
+a gradient.
 """
 
 from collections.abc import Callable
@@ -13,11 +14,13 @@ import torch
 
 from . import geometry_autograd
 from .analytic import filters
-from .analytic.prefilter import Prefilter, filter_rows
+from .analytic.prefilter import Prefilter, filter_rows, input_shape
 from .analytic.weights import fdk_weights, product
+from .arrays import as_computed
 from .autograd import linear
 from .errors import one_of, warn
 from .scan.core import Scan
+from .streaming import placement
 
 PROJECTION_TYPES = ("Siddon", "interpolated", "Joseph")
 _NUMBERS = (Real, torch.SymFloat, torch.SymInt)  # torch.compile makes symbols of those that vary
@@ -33,43 +36,49 @@ def call(operator: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor
 
 
 def project(
-    volume: torch.Tensor, key: str, model: str, table: torch.Tensor | None = None
+    volume: torch.Tensor, key: str, where: str, model: str, table: torch.Tensor | None = None
 ) -> torch.Tensor:
-    scan = Scan.named(key)
-    volume = _checked(volume, "volume", scan.volume_shape, "nz, ny, nx")
-    return geometry_autograd.apply(volume, scan, model, False, table)
+    scan, suffix = Scan.named(key), placement.suffix(where, volume)
+    volume = _checked(volume, "volume", scan.volume_shape, "nz, ny, nx", suffix)
+    return geometry_autograd.apply(volume, scan, model + suffix, False, table)
 
 
 def backproject(
-    projections: torch.Tensor, key: str, model: str, table: torch.Tensor | None = None
+    projections: torch.Tensor, key: str, where: str, model: str, table: torch.Tensor | None = None
 ) -> torch.Tensor:
-    scan = Scan.named(key)
-    projections = _checked(projections, "projections", scan.projection_shape, "views, nv, nu")
-    return geometry_autograd.apply(projections, scan, model, True, table)
+    scan, suffix = Scan.named(key), placement.suffix(where, projections)
+    projections = checked_projections(projections, scan.projection_shape, suffix)
+    return geometry_autograd.apply(projections, scan, model + suffix, True, table)
 
 
 def reconstruct(
     projections: torch.Tensor,
     key: str,
+    where: str,
     window: Any,
     cutoff: Any,
     parker: Any,
     dowang: Any,
     table: torch.Tensor | None = None,
+    views: tuple[int, ...] = (),
 ) -> torch.Tensor:
-    scan = Scan.named(key)
-    projections = _checked(projections, "projections", scan.projection_shape, "views, nv, nu")
+    """With `views`, a first and an end, it gives their share of the whole scan's result."""
+    scan, suffix = Scan.named(key), placement.suffix(where, projections)
+    projections = checked_projections(projections, input_shape(scan, views), suffix)
     window = checked_window(window)
     if isinstance(cutoff, bool) or not isinstance(cutoff, _NUMBERS) or not 0 < float(cutoff) <= 1:
         raise ValueError(f"cutoff must be a fraction of Nyquist, in (0, 1]; got {cutoff!r}.")
     named = window if isinstance(window, str) else None
     prefilter = Prefilter(
-        named, float(cutoff), _switch("parker", parker), _switch("dowang", dowang)
+        named, float(cutoff), _switch("parker", parker), _switch("dowang", dowang), views
     )
     weights = prefilter.weights(scan)
     for doubt in weights.doubts:
         warn(doubt)
 
+    if suffix and named and table is None:  # each piece is filtered where it is backprojected
+        return linear(projections, scan, f"FDK:{prefilter.name}{suffix}", True)
+    projections = as_computed(projections)
     if table is None:
         rows = linear(projections, scan, prefilter.name, False)
     else:
@@ -81,7 +90,9 @@ def reconstruct(
         rows, table = projections * product(*factors), weights.table
     if table is not None or named is None:
         rows = filter_rows(scan, rows, weights, window, prefilter.cutoff)
-    return geometry_autograd.apply(rows, prefilter.backprojection(scan), "FDK", True, table)
+    return geometry_autograd.apply(
+        rows, prefilter.backprojection(scan), "FDK" + suffix, True, table
+    )
 
 
 def backprojection_model(backprojection_type: Any, projection_type: Any, default: str) -> str:
@@ -119,8 +130,14 @@ def _switch(name: str, value: Any) -> bool | None:
     return None if value is None else bool(value)
 
 
-def _checked(x: torch.Tensor, name: str, shape: tuple[int, ...], axes: str) -> torch.Tensor:
-    """`x` in the type that it is computed in."""
+def checked_projections(y: torch.Tensor, shape: tuple[int, ...], suffix: str = "") -> torch.Tensor:
+    return _checked(y, "projections", shape, "views, nv, nu", suffix)
+
+
+def _checked(
+    x: torch.Tensor, name: str, shape: tuple[int, ...], axes: str, suffix: str
+) -> torch.Tensor:
+    """`x` in the type that it is computed in, unless it will be converted piece by piece."""
     if x.is_complex():
         raise TypeError(
             f"The {name} must be real; got {x.dtype}. Pass the real and imaginary parts as a batch."
@@ -139,4 +156,4 @@ def _checked(x: torch.Tensor, name: str, shape: tuple[int, ...], axes: str) -> t
             f"The {name} must have shape (..., {axes}) = (..., {str(shape)[1:]} for this scan; "
             f"got {tuple(x.shape)}. {hint}"
         )
-    return x if x.dtype in (torch.float32, torch.float64) else x.float()
+    return x if suffix else as_computed(x)

@@ -8,12 +8,13 @@ import torch
 
 from . import arrays, operators
 from .arrays import Array
-from .errors import check_version
+from .errors import check_version, whole_number
 from .scan import learned
 from .scan.core import Scan
 from .scan.fields import LEARNABLE
 from .scan.reading import Reading, read_scan
 from .scan.record import stored
+from .streaming import placement
 from .untraced import untraced
 
 
@@ -28,7 +29,7 @@ class Projector(torch.nn.Module):
         geo: a `Geometry`, any object with TIGRE's attributes, or a `VectorGeometry`.
         angles: radians, as (views,), or (views, 3) for ZYZ Euler angles. None with vectors.
         projection_type: "Siddon", "interpolated" or "Joseph".
-        gpuids: where NumPy data is computed, as for `Ax`.
+        gpuids, compute_on, max_memory, progress: where host data is computed, as for `Ax`.
 
     Attributes:
         domain_shape: (nz, ny, nx).
@@ -43,10 +44,19 @@ class Projector(torch.nn.Module):
     _learned: tuple[str, ...] = ()
     _views: list[int] | None = None
     whole: "Projector"
+    _where = ""  # the name of its `Placement`. Some stored projectors have none.
 
     @untraced
     def __init__(
-        self, geo: Any, angles: Any = None, projection_type: str = "Siddon", *, gpuids: Any = None
+        self,
+        geo: Any,
+        angles: Any = None,
+        projection_type: str = "Siddon",
+        *,
+        gpuids: Any = None,
+        compute_on: Any = None,
+        max_memory: float | None = None,
+        progress: bool = False,
     ) -> None:
         super().__init__()
         window = operators.checked_window(stored(geo, "filter"))
@@ -60,6 +70,7 @@ class Projector(torch.nn.Module):
         self.filter = window
         self.projection_type = operators.projection_model(projection_type)
         self._gpuids = arrays.requested_gpus(gpuids)
+        self._where = placement.name(compute_on, max_memory, progress, gpuids)
         self._scan = read_scan(geo, angles)
         self._fields, parameters = learned.split(geo, angles)
         self._learned = tuple(parameters)
@@ -74,13 +85,17 @@ class Projector(torch.nn.Module):
     def range_shape(self) -> tuple[int, ...]:
         return self._scan.projection_shape
 
+    def _on_any(self, function: Any, x: Any, copies: float = 2.5) -> Any:
+        """`function(tensor, where)` for any kind of array: see `placement.apply`."""
+        return placement.apply(function, x, self._scan, self._gpuids, self._where, copies)
+
     def _run(self, operator: Any, x: Any, *arguments: Any) -> Any:
-        def run(tensor: torch.Tensor) -> torch.Tensor:
-            return operators.call(operator, tensor, self._scan.key, *arguments)
+        def run(tensor: torch.Tensor, where: str) -> torch.Tensor:
+            return operators.call(operator, tensor, self._scan.key, where, *arguments)
 
         if self._fields or self._views:
             return self._run_learned(operator, x, *arguments)
-        return arrays.apply(run, x, self._gpuids)
+        return self._on_any(run, x)
 
     @untraced
     def _run_learned(self, operator: Any, x: Any, *arguments: Any) -> Any:
@@ -90,11 +105,11 @@ class Projector(torch.nn.Module):
                 "present one. Capture a Projector that is built on detached values."
             )
 
-        def run(tensor: torch.Tensor) -> torch.Tensor:
+        def run(tensor: torch.Tensor, where: str) -> torch.Tensor:
             scan, table = self._read()
-            return operator(tensor, scan.key, *arguments, table)
+            return operator(tensor, scan.key, where, *arguments, table)
 
-        return arrays.apply(run, x, self._gpuids)
+        return self._on_any(run, x)
 
     def _read(self) -> Reading:
         """The scan as it is now. `_scan` is as it was at first."""
@@ -112,8 +127,22 @@ class Projector(torch.nn.Module):
         other = Projector.__new__(Projector)
         torch.nn.Module.__init__(other)
         other.filter, other.projection_type = self.filter, self.projection_type
-        other._gpuids, other._scan = self._gpuids, scan
+        other._gpuids, other._where, other._scan = self._gpuids, self._where, scan
         return other
+
+    def _placed(self, where: str) -> "Projector":
+        """The same projector, with its parameters shared, under another `Placement`."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _where=where)
+        return other
+
+    def _gathered(self, value: torch.Tensor) -> torch.Tensor:
+        """A value from each process that has some of the views, along a new first axis."""
+        return value[None]
+
+    def _local(self, value: torch.Tensor) -> torch.Tensor:
+        """A value that all those processes hold, for use on this one's views."""
+        return value
 
     def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
         if name in LEARNABLE and name not in self._learned:
@@ -187,15 +216,21 @@ class Projector(torch.nn.Module):
         step adds less than 1e-6, or after `iterations`. It runs on `device`, by default where NumPy
         data would.
         """
-        if not isinstance(iterations, int) or iterations < 1:
-            raise ValueError(f"iterations must be a positive whole number; got {iterations!r}.")
-        device = arrays.default_device(self._gpuids) if device is None else device
+        iterations = whole_number("iterations", iterations, 1)
+        if device is None:
+
+            def there(tensor: torch.Tensor, where: str) -> float:
+                return self._placed(where).norm(iterations=iterations, device=tensor.device)
+
+            return self._on_any(there, np.zeros(1, np.float32), 4)
         x = torch.ones(self.domain_shape, dtype=torch.float32, device=device)
         x /= math.sqrt(x.numel())
         y, lengths, estimate = x.new_zeros(()), [0.0], 0.0
         for step in range(2 * iterations):  # Golub and Kahan's bidiagonalisation
             x, y = (self.T if step % 2 else self)(x).sub_(y, alpha=lengths[-1]), x
-            lengths.append(float(torch.linalg.vector_norm(x, dtype=torch.float64)))
+            rows = torch.linalg.vector_norm(x, dim=-1)  # only these are copied to float64
+            length = torch.linalg.vector_norm(rows, dtype=torch.float64)
+            lengths.append(float(length if step % 2 else self._gathered(length).norm()))
             previous, estimate = estimate, float(np.linalg.eigvalsh(np.diag(lengths[1:], -1))[-1])
             if estimate - previous <= 1e-6 * estimate:
                 break

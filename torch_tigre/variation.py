@@ -5,6 +5,9 @@ from numbers import Real
 
 import torch
 
+from .arrays import as_computed
+from .errors import whole_number
+
 _VOLUME = (-3, -2, -1)
 
 
@@ -23,11 +26,10 @@ def denoise(x: torch.Tensor, iterations: int, lmbda: float | torch.Tensor) -> to
             f"The image must be real, of shape (..., nz, ny, nx); got {x.dtype} of shape "
             f"{tuple(x.shape)}. A 2D image needs a first axis of length 1."
         )
-    if not isinstance(iterations, Real) or not (iterations >= 0 and float(iterations).is_integer()):
-        raise ValueError(f"The iterations must be a whole number, 0 or more; got {iterations!r}.")
+    iterations = whole_number("The iterations", iterations)
     if not isinstance(lmbda, torch.Tensor) and not (isinstance(lmbda, Real) and lmbda > 0):
         raise ValueError(f"lmbda must be a positive number; got {lmbda!r}.")
-    x = x if x.dtype in (torch.float32, torch.float64) else x.float()
+    x = as_computed(x)
     if not (x.numel() and _axes(x) and iterations):
         return x.clone()
 
@@ -39,7 +41,7 @@ def denoise(x: torch.Tensor, iterations: int, lmbda: float | torch.Tensor) -> to
     weight, step = 1 / fidelity, fidelity / (4 * len(_axes(x)))
     dual = {axis: torch.zeros_like(x) for axis in _axes(x)}
     ahead, t = {axis: torch.zeros_like(x) for axis in dual}, 1.0
-    for _ in range(int(iterations)):
+    for _ in range(iterations):
         u = torch.addcmul(noisy, _divergence(ahead), weight)
         for axis, p in ahead.items():
             _head(p, axis).addcmul_(u.diff(dim=axis), step)

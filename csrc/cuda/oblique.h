@@ -19,7 +19,7 @@ struct Crossings {
     const float major = fmaxf(fabsf(d.x), fmaxf(fabsf(d.y), fabsf(d.z)));
     period = {period_of(d.x, major), period_of(d.y, major), period_of(d.z, major)};
     origin = PARALLEL ? Vec<float>{off_face(o.x, d.x, g.nx), off_face(o.y, d.y, g.ny),
-                                   off_face(o.z, d.z, g.nz)}
+                                   off_face(o.z, d.z, g.whole_nz)}
                       : source(pose, g);
     const float x = d.x * float(g.size_x), y = d.y * float(g.size_y), z = d.z * float(g.size_z);
     unit = reciprocal(major * rsqrtf(x * x + y * y + z * z));
@@ -28,7 +28,7 @@ struct Crossings {
   static TT_INLINE Vec<float> source(const Pose<float>& pose, const Grid& g) {
     const Vec<float> o = pose.origin.centre, d = pose.direction.centre;
     return {snapped(fmaf(pose.start, d.x, o.x), g.nx), snapped(fmaf(pose.start, d.y, o.y), g.ny),
-            snapped(fmaf(pose.start, d.z, o.z), g.nz)};
+            snapped(fmaf(pose.start, d.z, o.z), g.whole_nz)};
   }
 
   // Rounded so that its distance to every face is exact, those of blocks that overhang included.

@@ -146,8 +146,9 @@ extern "C" __global__ void __launch_bounds__(256, 4)
       const Vec<float> first = voxel_centre<float>(g, x, y, z);
       const Vec<float> reach = {REACH, REACH, REACH + 0.5f * (GROUP - 1)};
       const Affine<float> scale = pose.scale.from(first);
-      const Window u = Window::of<SLICES>(pose.column.from(first), scale, g.nu, reach, g);
-      const Window v = Window::of<SLICES>(pose.row.from(first), scale, g.nv, reach, g);
+      const Window u =
+          Window::of<SLICES>(pose.column.from(first), scale, Pixels::columns(g), reach, g);
+      const Window v = Window::of<SLICES>(pose.row.from(first), scale, Pixels::rows(g), reach, g);
       const bool kept = view < g.views && u.size && v.size;
       const unsigned ballot = __ballot_sync(WARP, kept);
       if (kept) locals[rank(ballot, threadIdx.x)] = {u, v, scale, view};

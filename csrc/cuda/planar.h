@@ -12,14 +12,10 @@ namespace tt {
 constexpr int PACK = WIDTH < 4 ? WIDTH : 4, PACKS = WIDTH / PACK;
 using Pack = Items<PACK>;
 
-// The images [first, end) are the ones in hand.
-struct Images {
-  Long first, end;
-
-  TT_INLINE Long number(unsigned group, int index) const {
-    return first + Long(group) * WIDTH + index;
-  }
-};
+// An image's number, if the groups in hand begin with the image `first`.
+TT_INLINE Long image_of(Long first, unsigned group, int index) {
+  return first + Long(group) * WIDTH + index;
+}
 
 // Where an image's row of one view begins in projections of shape [item][view][v][u].
 TT_INLINE Long row_of(const Grid& g, Long image, int view) {

@@ -25,7 +25,7 @@ extern "C" __global__ void interleave_rays(const float* __restrict__ projections
   for (int p = 0; p < PACKS; ++p) {
     Pack pack = {};
     for (int k = 0; k < PACK; ++k) {
-      const Long image = Images{first, end}.number(block.rest, p * PACK + k);
+      const Long image = image_of(first, block.rest, p * PACK + k);
       if (image < end) pack.item[k] = projections[row_of(g, image, view) + u];
     }
     rays[((Long(block.rest) * g.views + view) * PACKS + p) * g.nu + u] = pack.times(unit);
@@ -93,7 +93,7 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
       total += __shfl_xor_sync(WARP, total, 16);
       if (cell == quarter) kept = total;
     }
-    const Long image = Images{first, end}.number(block.rest, k);
+    const Long image = image_of(first, block.rest, k);
     if (at_x < g.nx && at_y < g.ny && image < end)
       volumes[(image * g.ny + at_y) * g.nx + at_x] = kept;
   }

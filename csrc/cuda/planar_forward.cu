@@ -20,7 +20,7 @@ extern "C" __global__ void interleave_images(const float* __restrict__ volumes, 
   const unsigned x = at / PACKS % (g.nx + 4) - 2, y = at / PACKS / (g.nx + 4) - 2;
   Pack pack = {};
   for (int k = 0; k < PACK; ++k) {
-    const Long image = Images{first, end}.number(block.rest, at % PACKS * PACK + k);
+    const Long image = image_of(first, block.rest, at % PACKS * PACK + k);
     if (x < g.nx && y < g.ny && image < end) pack.item[k] = volumes[(image * g.ny + y) * g.nx + x];
   }
   packs += 2 * Long(block.rest) * size;
@@ -130,7 +130,7 @@ extern "C" __global__ void __launch_bounds__(32 * VIEWS, 32 / VIEWS)
   packs += 2 * Long(block.rest) * (g.ny + 4) * (g.nx + 4) * PACKS + threadIdx.x;
   const Pack sum = project(packs, views[min(view, g.views - 1)], g, min(u, g.nu - 1));
   for (int k = 0; k < PACK; ++k) {
-    const Long image = Images{first, end}.number(block.rest, threadIdx.x * PACK + k);
+    const Long image = image_of(first, block.rest, threadIdx.x * PACK + k);
     if (u < g.nu && view < g.views && image < end)
       projections[row_of(g, image, view) + u] = sum.item[k];
   }

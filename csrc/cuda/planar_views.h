@@ -23,7 +23,7 @@ struct Local {
 
   TT_INLINE void fill(const Pose<float>& pose, const View&, Vec<float> start, const Grid& g) {
     scale = pose.scale.from(start), depth = pose.depth.from(start);
-    window = Window::bilinear<1>(pose.column.from(start), scale, g.nu);
+    window = Window::bilinear<1>(pose.column.from(start), scale, Pixels::columns(g));
   }
 
   TT_INLINE void gather(const Pack* tile, Vec<float> own, Vec<float>, const Grid&,
@@ -110,8 +110,8 @@ struct Local {
     const Affine<float> across =
         shifted(column, scale, column.flat(8, 8) * reciprocal(scale.flat(8, 8)));
     along_x = fabsf(across.x) < fabsf(across.y);
-    window =
-        Window::of<1>(column, scale, g.nu, {REACH + 0.5f * along_x, REACH + 0.5f * !along_x, 0}, g);
+    window = Window::of<1>(column, scale, Pixels::columns(g),
+                           {REACH + 0.5f * along_x, REACH + 0.5f * !along_x, 0}, g);
   }
 
   TT_INLINE void gather(const Pack* tile, Vec<float> own, Vec<float> first, const Grid& g,

@@ -74,7 +74,7 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, 24 / (TILE_X 
   const int first_slice = block.next(ceil_div(g.nz, 32 * SLICES)) * 32 * SLICES;
   if (x >= g.nx || y >= g.ny) return;
   const float cell_x = x - g.nx / 2, cell_y = y - g.ny / 2;
-  const float bottom = first_slice - g.nz / 2, height = min(32 * SLICES, g.nz - first_slice);
+  const float bottom = first_slice + g.bottom, height = min(32 * SLICES, g.nz - first_slice);
 
   float sum[SLICES] = {};
   int view = lane / reach, column = lane % reach;

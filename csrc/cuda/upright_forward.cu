@@ -22,6 +22,21 @@ struct alignas(16) Cell {
   float middle, share, inverse_share;
 };
 
+// Narrows a track to the slabs in which some ray between two rows lies between two heights. The
+// ray of row a is a h above the source, where h rises by `per_row` a slab. Most rays cross a thin
+// run of slices in a small part of their path.
+TT_INLINE void narrow(Track& track, float source, float per_row, float lowest_row,
+                      float highest_row, float low, float high) {
+  float least = 0, most = 1e9f;  // of h
+  if (lowest_row > 0) most = high / lowest_row;
+  if (lowest_row < 0) least = high / lowest_row;
+  if (highest_row > 0) least = fmaxf(least, low / highest_row);
+  if (highest_row < 0) most = fminf(most, low / highest_row);
+  const float a = source + least / per_row, b = source + most / per_row;
+  track.first = max(track.first, __float2int_rd(fminf(a, b)));
+  track.end = least < most ? min(track.end, __float2int_ru(fmaxf(a, b))) : -track.slabs;
+}
+
 extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, 32 / (COLUMNS * VIEWS))
     upright_forward(const float* __restrict__ volumes, float* projections,
                     const Pencil* __restrict__ pencils, Grid g, int pitch) {
@@ -33,16 +48,19 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, 32 / (COLUMNS
 
   const Pencil pencil = pencils[min(own.view, g.views - 1)];
   const Line line(pencil, g, own.u);
-  const Track track(line, g);
+  Track track(line, g);
   const float source = line.along_x ? pencil.source_x : pencil.source_y;
   const float per_row = pencil.dz_per_v / (line.along_x ? line.major : -line.major);
-  const float steepest = fmaxf(fabsf(first_row - pencil.level_row),
-                               fabsf(min(first_row + 32 * RAYS, g.nv) - 1 - pencil.level_row));
+  const float lowest_row = first_row - pencil.level_row,
+              highest_row = min(first_row + 32 * RAYS, g.nv) - 1 - pencil.level_row;
+  const float steepest = fmaxf(fabsf(lowest_row), fabsf(highest_row));
   const int run = max(1, int(fminf(0.99f / fabsf(steepest * per_row), 32)));
 
   // Heights are scaled to 0 and 1 at the faces one slice beyond the volume, as in Track.
-  const float faces = g.nz + 2, lowest = -(g.nz / 2) - 1;
+  const float faces = g.nz + 2, lowest = g.bottom - 1;
   const float source_height = (pencil.source_z - lowest) / faces;
+  narrow(track, source, per_row, lowest_row, highest_row, lowest - pencil.source_z,
+         lowest + faces - pencil.source_z);
   const float* below_lowest = volumes + own.item * g.ny * g.nx * pitch;
   const float* by_face = settled(below_lowest - int(lowest) - MAGIC_BITS);
   float sum[RAYS], rise[RAYS], period[RAYS], sign[RAYS];

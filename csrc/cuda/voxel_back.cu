@@ -19,8 +19,9 @@ struct alignas(16) Local {
 
   TT_INLINE void fill(const Pose<float>& pose, Vec<float> first, const Grid& g) {
     scale = pose.scale.from(first), depth = pose.depth.from(first);
-    const Window across = Window::bilinear<SLICES>(pose.column.from(first), scale, g.nu, VECTOR);
-    const Window up = Window::bilinear<SLICES>(pose.row.from(first), scale, g.nv);
+    const Window across =
+        Window::bilinear<SLICES>(pose.column.from(first), scale, Pixels::columns(g), VECTOR);
+    const Window up = Window::bilinear<SLICES>(pose.row.from(first), scale, Pixels::rows(g));
     column = across.start, u = across.first, width = ceil_div(across.size, VECTOR);
     row = up.start, v = up.first, height = width ? up.size : 0;
   }

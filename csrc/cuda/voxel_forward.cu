@@ -43,7 +43,7 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, 32 / (COLUMNS
   const OwnRows own(g, SPAN);
   const Pose<float>& pose = poses[min(own.view, g.views - 1)];
   const Strip<SPAN> strip(pose, g, min(own.u, g.nu - 1));
-  const float rise = pose.row.z, lowest = -(g.nz / 2);
+  const float rise = pose.row.z, lowest = g.bottom;
 
   float rows[RAYS], sum[RAYS][SPAN] = {};
   for (int r = 0; r < RAYS; ++r) rows[r] = own.row(r);

@@ -60,7 +60,7 @@ extern "C" __global__ void scatter_voxels_in_order(const REAL* __restrict__ volu
   Vec<int> n = leading(Vec<int>{g.nx, g.ny, g.nz}, axis);
   Vec<REAL> corner = leading(voxel_centre<REAL>(g, 0, 0, 0), axis), at[4], slope[4];
   // On a curved panel a row bows between the columns.
-  const REAL rows = 1 + (fabs(v - REAL(0.5) * (g.nv - 1) + pose.lift) + 1) * pose.bend * pose.bend;
+  const REAL rows = 1 + (fabs(v - g.middle_row() + pose.lift) + 1) * pose.bend * pose.bend;
   bool bounded = true;  // false if a pixel is so wide that a neighbour's ray turns back
   for (int i = 0; i < 4; ++i) {
     Ray<REAL> ray = pose.ray(g, u + (i & 1 ? 1 : -1), v + (i & 2 ? rows : -rows));

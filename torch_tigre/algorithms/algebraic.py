@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .. import variation
-from ..errors import one_of
+from ..errors import one_of, whole_number
 from ..projector import Projector
 from . import items, subsets
 
@@ -28,7 +28,9 @@ class Sweep:
         # A ray that clips a corner would put all its noise into a voxel or two, so short rays count
         # as longer. A ray that misses must count for nothing, as B may still sample it.
         lengths = A(torch.ones(A.domain_shape, dtype=y.dtype, device=y.device))
-        weights = items.ratio(lengths > 0, lengths.clamp(min=SHORTEST_RAY * lengths.amax()))
+        weights = items.ratio(
+            lengths > 0, lengths.clamp(min=SHORTEST_RAY * items.data_max(A, lengths))
+        )
         self.data = [_views(y, views) if len(blocks) > 1 else y for views in blocks]
         self.ray_weights = [_views(weights, v) if len(blocks) > 1 else weights for v in blocks]
 
@@ -41,7 +43,7 @@ class Sweep:
 
     def __call__(self, x: torch.Tensor, lmbda: torch.Tensor) -> torch.Tensor:
         for i, part in enumerate(self.parts):
-            residual = (self.data[i] - part(x)) * (lmbda * self.ray_weights[i])
+            residual = (self.data[i] - part(x)) * (part._local(lmbda) * self.ray_weights[i])
             weights = self.kept[i] if i < len(self.kept) else self._voxel_weights(i)
             x = torch.addcmul(x, part.Atb(residual, self.back), weights)
             if self.noneg:
@@ -74,7 +76,7 @@ def relax(
         items.parameter("lmbda", lmbda, y),
         items.parameter("lmbda_red", lmbda_red, y),
     )
-    tviter, tvlambda = items.count("tviter", tviter), items.parameter("tvlambda", tvlambda, y)
+    tviter, tvlambda = whole_number("tviter", tviter), items.parameter("tvlambda", tvlambda, y)
     sweep = Sweep(A, y, noneg, blocksize, OrderStrategy, backprojection_type)
     while True:
         x, lmbda = sweep(x, lmbda), lmbda * lmbda_red

@@ -14,10 +14,13 @@ import torch
 from tqdm.auto import tqdm
 
 from .. import arrays, operators
+from ..distributed import ShardedProjector
+from ..errors import whole_number
 from ..projector import Projector
 from ..untraced import untraced
 from ..utilities.Measure_Quality import Measure_Quality
 from . import items, keywords, sampling, starts
+from .subsets import ALL
 
 Core = Callable[..., Iterator[torch.Tensor]]
 
@@ -28,13 +31,17 @@ SHARED = {
     "verbose": True,
     "callback": None,
     "gpuids": None,
+    "compute_on": None,
+    "max_memory": None,
 }
+_COPIES = 8  # of the volumes and projections, which no method exceeds by much
 
 _ARGUMENTS = """
 
 Args:
     proj: (..., views, nv, nu). A tensor, a CuPy array or a NumPy array.
-    geo, angles, gpuids: as for `Ax`. `geo` may be a `Projector`, with `angles=None`.
+    geo, angles: as for `Ax`. `geo` may be a `Projector`, with `angles=None`.
+    gpuids, compute_on, max_memory: as for `Ax`. The last two keep the iterates on the host.
     niter: the number of iterations.
     init: None, "FDK", "multigrid", or an image.
     computel2: record |A x - proj| after each iteration.
@@ -65,40 +72,48 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
 
     @untraced
     def method(proj: Any, geo: Any, angles: Any = None, niter: Any = None, **given: Any) -> Any:
-        A, gpus = keywords.projector(geo, angles, given.get("gpuids"))
+        A = keywords.projector(geo, angles, given)
+        sharded = isinstance(A, ShardedProjector)
+        if sharded and (own | fixed).get("blocksize", ALL) is not ALL:
+            raise TypeError(
+                f"{name}() visits subsets of the views in turn, so geo cannot be a "
+                "ShardedProjector. Use a method that takes all views at once, such as sirt or cgls."
+            )
         implied = {"noneg": positive, "blocksize": A.range_shape[0], "restart": False}
         implied |= {key: value for key, value in fixed.items() if isinstance(value, int)}
         keywords.check_unused(name, given, defaults, implied)
         options: dict[str, Any] = defaults | given
-        niter = items.count("niter", niter)
+        niter = whole_number("niter", niter)
         callback: Any = options["callback"]
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of (iteration, image); got {callback!r}.")
-        recorder = _Recorder(A, options["computel2"], options["Quameasopts"])
+        recorder = _Recorder(options["computel2"], options["Quameasopts"])
+        verbose = options["verbose"] and not (isinstance(A, ShardedProjector) and A.views.start)
 
         def stops(iteration: int, x: torch.Tensor) -> bool:
             image = arrays.apply(lambda _: x.clone(), proj[..., :1, :1, :1], [])  # of proj's kind
             answer = callback(iteration, image)  # a plot's handle, say, does not mean "stop"
             return (answer.item() if getattr(answer, "shape", None) == () else answer) is True
 
-        def run(y: torch.Tensor) -> Any:
-            y = operators._checked(y, "projections", A.range_shape, "views, nv, nu")
+        def run(y: torch.Tensor, where: str) -> Any:
+            y, B = operators.checked_projections(y, A.range_shape), A._placed(where)
             if str(options.get("backprojection_type", "matched")).lower() == "matched":
-                sampling.check(A)
-            x = starts.start(A, y, options["init"], positive)
-            images = core(A, y, x, **fixed, **{key: options[key] for key in own})
-            with tqdm(desc=name, total=niter, disable=not options["verbose"]) as bar:
+                sampling.check(B)
+            x = starts.start(B, y, options["init"], positive)
+            images = core(B, y, x, **fixed, **{key: options[key] for key in own})
+            with tqdm(desc=name, total=niter, disable=not verbose) as bar:
                 for iteration, image in enumerate(itertools.islice(images, niter), 1):
-                    recorder.add(y, image, x)
+                    recorder.add(B, y, image, x)
                     x = image
-                    if options["verbose"] and x.is_cuda:  # or the bar would count launches
+                    if verbose and x.is_cuda:  # or the bar would count launches
                         torch.cuda.current_stream(x.device).synchronize()
                     bar.update()
-                    if callback is not None and stops(iteration, x):
+                    stop = callback is not None and stops(iteration, x)
+                    if B._gathered(x.new_tensor(stop)).any() if sharded else stop:
                         break
             return (x, recorder.table(y, niter)) if recorder.wanted else x
 
-        return arrays.apply(run, proj, gpus)
+        return A._on_any(run, proj, _COPIES)
 
     method.__name__ = method.__qualname__ = name
     method.__module__, method.__doc__ = __package__, summary + _ARGUMENTS
@@ -116,20 +131,20 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
 class _Recorder:
     """What `computel2` and `Quameasopts` ask for: a column an iteration, kept on the device."""
 
-    def __init__(self, A: Projector, l2: Any, measures: Any) -> None:
-        self.A, self.l2, self.wanted = A, bool(l2), bool(l2) or measures is not None
+    def __init__(self, l2: Any, measures: Any) -> None:
+        self.l2, self.wanted = bool(l2), bool(l2) or measures is not None
         self.measures = [] if measures is None else np.atleast_1d(measures).tolist()
         self.columns: list[torch.Tensor] = []
         if self.measures:  # a misspelt one fails before any work
             Measure_Quality(np.arange(2), np.arange(2), self.measures)
 
-    def add(self, y: torch.Tensor, x: torch.Tensor, previous: torch.Tensor) -> None:
+    def add(self, A: Projector, y: torch.Tensor, x: torch.Tensor, previous: torch.Tensor) -> None:
         if not (self.wanted and y.numel()):
             return
         x, previous = (t.detach().reshape(-1, *t.shape[-3:]) for t in (x, previous))
         rows = [x.new_empty(len(x), 0)]
         if self.l2:
-            rows.append(items.norm(self.A(x) - y.detach().reshape(-1, *y.shape[-3:])).flatten(1))
+            rows.append(items.data_norm(A, A(x) - y.detach().reshape(-1, *y.shape[-3:])).flatten(1))
         if self.measures:
             values = [
                 Measure_Quality(a, b, self.measures) for a, b in zip(x, previous, strict=True)

@@ -7,12 +7,24 @@ import numpy as np
 import torch
 
 from .. import arrays
+from ..projector import Projector
 
 
 def norm(x: torch.Tensor) -> torch.Tensor:
     """The L2 norm. Rows are summed in float64, where a large volume cannot overflow."""
     rows = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
     return torch.linalg.vector_norm(rows.double(), dim=(-3, -2), keepdim=True).to(x.dtype)
+
+
+def data_norm(A: Projector, y: torch.Tensor) -> torch.Tensor:
+    """The L2 norm of projections, over all the processes that have some of their views."""
+    shares = A._gathered(norm(y))
+    return shares[0] if len(shares) == 1 else shares.double().norm(dim=0).to(y.dtype)
+
+
+def data_max(A: Projector, y: torch.Tensor) -> torch.Tensor:
+    """Their largest value, likewise, for use on this process's views."""
+    return A._local(A._gathered(y.amax((-3, -2, -1), keepdim=True)).amax(0))
 
 
 def ratio(a: torch.Tensor | float, b: torch.Tensor) -> torch.Tensor:
@@ -55,12 +67,3 @@ def parameter(name: str, value: Any, like: torch.Tensor, rule: str = "positive")
         )
     values = values.reshape(batch if values.numel() != 1 else ()).to(like.device, non_blocking=True)
     return values.expand(batch)[..., None, None, None]
-
-
-def count(name: str, value: Any, least: int = 0) -> int:
-    """A keyword that is a whole number."""
-    number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
-    whole = isinstance(number, Real) and not isinstance(number, bool) and float(number).is_integer()
-    if not whole or number < least:
-        raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")
-    return int(number)

@@ -7,6 +7,7 @@ from .. import arrays
 from ..errors import suggestion, warn
 from ..projector import Projector
 from ..scan.vector_geometry import VectorGeometry
+from ..streaming import placement
 
 # Every keyword that TIGRE's methods read. Scripts often pass one set to several methods.
 TIGRE = frozenset(
@@ -35,18 +36,25 @@ def check_unused(
             warn(f"{key} has no effect on {method}(). Leave it out.", UserWarning)
 
 
-def projector(geo: Any, angles: Any, gpuids: Any) -> tuple[Projector, list[int] | None]:
-    """The scan, and the GPUs for NumPy data."""
-    gpus = arrays.requested_gpus(gpuids)
+# The keywords that say where host data is computed, as for `Ax`.
+PLACES = {"gpuids": None, "compute_on": None, "max_memory": None, "progress": False}
+
+
+def projector(geo: Any, angles: Any, given: dict[str, Any]) -> Projector:
+    """The scan, placed as the keywords say. They override a `Projector`'s own."""
+    places: dict[str, Any] = {key: given.get(key, default) for key, default in PLACES.items()}
     if not isinstance(geo, Projector):
         if angles is None and not isinstance(geo, VectorGeometry):
             raise ValueError(
                 "angles must be given unless geo is a Projector or a VectorGeometry; got None."
             )
-        return Projector(geo, angles), gpus
+        return Projector(geo, angles, **places)
     if angles is not None:
         raise ValueError(
             f"angles must be None when geo is a Projector, which has its own; got a "
             f"{type(angles).__name__}. Pass the number of iterations by name, as niter=."
         )
-    return geo, geo._gpuids if gpus is None else gpus
+    A = geo._placed(placement.overridden(geo._where, placement.name(**places)))
+    if (gpus := arrays.requested_gpus(places["gpuids"])) is not None:
+        A._gpuids = gpus
+    return A

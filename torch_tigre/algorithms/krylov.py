@@ -11,7 +11,7 @@ import torch
 
 from ..projector import Projector
 from . import items
-from .items import norm, ratio
+from .items import data_norm, norm, ratio
 
 
 def conjugate_gradients(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -19,17 +19,17 @@ def conjugate_gradients(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Itera
     residual = y - A(x)
     direction = A.T(residual)
     slope = norm(direction)
-    progress = _Progress(y, slope)
+    progress = _Progress(A, y, slope)
     while True:
         image = A(direction)
-        length = norm(image)
+        length = data_norm(A, image)
         step = ratio(slope, length) ** 2 * progress.moving
         x = torch.addcmul(x, direction, step)
         yield x
-        residual = torch.addcmul(residual, image, step, value=-1)
+        residual = torch.addcmul(residual, image, A._local(step), value=-1)
         gradient = A.T(residual)
         previous, slope = slope, norm(gradient)
-        progress.update(ratio(length, norm(direction)), norm(residual), slope)
+        progress.update(ratio(length, norm(direction)), data_norm(A, residual), slope)
         direction = torch.addcmul(
             gradient, direction, ratio(slope, previous) ** 2 * progress.moving
         )
@@ -39,7 +39,7 @@ def least_squares(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[to
     """LSQR (Paige and Saunders, 1982), in its paper's symbols."""
     basis = _bidiagonalise(A, y - A(x))
     phi_bar, rho_bar, w = next(basis)
-    progress = _Progress(y, rho_bar)
+    progress = _Progress(A, y, rho_bar)
     for beta, alpha, v in basis:
         c, s, rho = _rotation(rho_bar, beta)
         x = torch.addcmul(x, w, ratio(c * phi_bar, rho) * progress.moving)
@@ -58,7 +58,7 @@ def minimum_residual(
     residual, alpha_bar, h = next(basis)
     zeta_bar, h_bar = alpha_bar * residual, torch.zeros_like(h)
     rho = rho_bar = c_bar = torch.ones_like(residual)
-    s_bar, progress = torch.zeros_like(rho), _Progress(y, zeta_bar)
+    s_bar, progress = torch.zeros_like(rho), _Progress(A, y, zeta_bar)
     for beta, alpha, v in basis:
         rho_before, rho_bar_before = rho, rho_bar
         c, s, rho = _rotation(_rotation(alpha_bar, damping)[2], beta)
@@ -77,9 +77,9 @@ def minimum_residual(
 class _Progress:
     """Paige and Saunders's two stopping rules, at the precision of the data."""
 
-    def __init__(self, y: torch.Tensor, slope: torch.Tensor) -> None:
+    def __init__(self, A: Projector, y: torch.Tensor, slope: torch.Tensor) -> None:
         self.precision = 4 * torch.finfo(y.dtype).eps
-        self.size, self.gain = norm(y.detach()), torch.zeros_like(slope)
+        self.size, self.gain = data_norm(A, y.detach()), torch.zeros_like(slope)
         self.moving = slope != 0
 
     def update(self, gain: torch.Tensor, residual: torch.Tensor, slope: torch.Tensor) -> None:
@@ -92,16 +92,16 @@ class _Progress:
 
 def _bidiagonalise(A: Projector, u: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
     """Golub and Kahan's β, α and v."""
-    beta = norm(u)
-    u = u * ratio(1, beta)
+    beta = data_norm(A, u)
+    u = u * A._local(ratio(1, beta))
     v = A.T(u)
     while True:
         alpha = norm(v)
         v = v * ratio(1, alpha)
         yield beta, alpha, v
-        u = torch.addcmul(A(v), u, alpha, value=-1)
-        beta = norm(u)
-        u = u * ratio(1, beta)
+        u = torch.addcmul(A(v), u, A._local(alpha), value=-1)
+        beta = data_norm(A, u)
+        u = u * A._local(ratio(1, beta))
         v = torch.addcmul(A.T(u), v, beta, value=-1)
 
 

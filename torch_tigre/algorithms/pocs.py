@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .. import variation
-from ..errors import ScanWarning
+from ..errors import ScanWarning, whole_number
 from ..projector import Projector
 from . import items
 from .algebraic import Sweep
@@ -42,7 +42,7 @@ def alternate(
     alpha = items.parameter("alpha", alpha, y, "0 or more")
     alpha_red, rmax = items.parameter("alpha_red", alpha_red, y), items.parameter("rmax", rmax, y)
     delta = None if delta is None else items.parameter("delta", delta, y, "other than 0")
-    tviter = items.count("tviter", tviter)
+    tviter = whole_number("tviter", tviter)
     if maxl2err is None:
         with warnings.catch_warnings():  # FDK only sets a scale here, so it need not suit the scan
             warnings.simplefilter("ignore", ScanWarning)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from .. import variation
+from ..errors import whole_number
 from ..projector import Projector
 from . import items
 
@@ -28,7 +29,7 @@ def shrink(
 
     The momentum follows Liang, Luo and Schönlieb's rule, which with p = q = 0 gives none: ISTA.
     """
-    tviter = items.count("tviter", tviter)
+    tviter = whole_number("tviter", tviter)
     tvlambda = items.parameter("tvlambda", tvlambda, y, "0 or more")
     p = items.parameter("fista_p", fista_p, y, "0 or more")
     q = items.parameter("fista_q", fista_q, y, "0 or more")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .. import arrays, functional
+from .. import functional
 from ..arrays import Array
 from ..projector import Projector
 from . import keywords
@@ -18,6 +18,9 @@ def fdk(
     parker: bool | None = None,
     dowang: bool | None = None,
     gpuids: Any = None,
+    compute_on: Any = None,
+    max_memory: float | None = None,
+    progress: bool = False,
     **unused: Any,
 ) -> Array:
     """As `torch_tigre.fdk`, but `geo` may be a `Projector`, with `angles=None`."""
@@ -27,11 +30,13 @@ def fdk(
         "parker": parker,
         "dowang": dowang,
     }
-    keywords.check_unused("fdk", unused, [*options, "gpuids"], {"verbose": False})
+    places: dict[str, Any] = dict(
+        zip(keywords.PLACES, (gpuids, compute_on, max_memory, progress), strict=True)
+    )
+    keywords.check_unused("fdk", unused, [*options, *places], {"verbose": False})
     if not isinstance(geo, Projector):  # geo.filter may be any tensor
-        return functional.fdk(proj, geo, angles, gpuids=gpuids, **options)
-    A, gpus = keywords.projector(geo, angles, gpuids)
-    return arrays.apply(lambda y: A.fdk(y, **options), proj, gpus)
+        return functional.fdk(proj, geo, angles, **options, **places)
+    return keywords.projector(geo, angles, places).fdk(proj, **options)
 
 
 fbp = fdk

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from ..projector import Projector
-from .items import inverse_coverage, ratio
+from .items import data_max, inverse_coverage, ratio
 
 
 def maximise(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -15,6 +15,6 @@ def maximise(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.T
     while True:
         # The floor keeps the quotient finite for a ray that sees next to nothing.
         estimate = A(x)
-        floor = torch.finfo(y.dtype).eps ** 2 * estimate.amax((-3, -2, -1), keepdim=True)
+        floor = torch.finfo(y.dtype).eps ** 2 * data_max(A, estimate)
         x = (x * weights * A.T(ratio(y, estimate.clamp(min=floor)))).clamp_(min=0)
         yield x

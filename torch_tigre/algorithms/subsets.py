@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import one_of
+from ..errors import one_of, whole_number
 from ..projector import Projector
-from . import items
 
 STRATEGIES = ("ordered", "random", "random2", "angularDistance")
 ALL = object()  # as a blocksize
@@ -17,7 +16,7 @@ def blocks(A: Projector, blocksize: Any, strategy: Any) -> list[list[int]]:
     """The views of each subset."""
     views = A.range_shape[0]
     strategy = "ordered" if strategy is None else one_of("OrderStrategy", strategy, STRATEGIES)
-    size = views if blocksize is ALL else items.count("blocksize", blocksize, 1)
+    size = views if blocksize is ALL else whole_number("blocksize", blocksize, 1)
     order = list(range(views))
     if strategy == "random2":
         order = _shuffled(order)

@@ -3,13 +3,13 @@
 import functools
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ..backends.constants import Constant
-from ..scan.core import Scan
+from ..scan.core import Part, Scan
 from . import filters
 from .weights import Weights, fdk_weights, product
 
@@ -19,55 +19,75 @@ _SWITCHES = {"None": None, "True": True, "False": False}
 
 
 class Prefilter(NamedTuple):
-    """Weights, then the ramp. Without a window it weights only, for a caller with its own."""
+    """Weights, then the ramp. Without a window it weights only, for a caller with its own.
+
+    With `views`, a first and an end, it takes those alone, and weights them as the whole scan does.
+    """
 
     window: str | None
     cutoff: float
     parker: bool | None
     wang: bool | None
+    views: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:
         """Its name as an operator. Exported graphs store it."""
-        return ":".join(map(str, ("prefilter", *self)))
+        return ":".join(map(str, ("prefilter", *self[:4], *self.views)))
 
     @staticmethod
     @functools.lru_cache(maxsize=64)
     def named(name: str) -> "Prefilter":
-        _, window, cutoff, parker, wang = name.split(":")
-        return Prefilter(
-            None if window == "None" else window, float(cutoff), _SWITCHES[parker], _SWITCHES[wang]
-        )
+        _, window, cutoff, parker, wang, *views = name.split(":")
+        switches = _SWITCHES[parker], _SWITCHES[wang]
+        chosen = None if window == "None" else window
+        return Prefilter(chosen, float(cutoff), *switches, tuple(map(int, views)))
 
     def weights(self, scan: Scan) -> Weights:
-        return scan.derived(fdk_weights, self.parker, self.wang)
+        return scan.derived(_weights, self.parker, self.wang, self.views)
 
     def backprojection(self, scan: Scan) -> Scan:
         """The scan that filtered rows belong to."""
-        return scan.derived(_backprojection, self.parker, self.wang) or scan
+        return scan.derived(_backprojection, self.parker, self.wang, self.views) or scan
 
     def output_shape(self, scan: Scan) -> tuple[int, ...]:
         width = self.weights(scan).width if self.window else scan.panel_shape[1]
-        return (*scan.projection_shape[:2], width)
+        return (*input_shape(scan, self.views)[:2], width)
 
-    def run(self, scan: Scan, transposed: bool, source: torch.Tensor, target: torch.Tensor) -> None:
-        """Fill `target`, a chunk of views at a time. Both are (..., views, nv, width)."""
+    def workspace(self, scan: Scan, items: int, views: int, lines: int) -> list[int]:
+        """Bounds on the tensors that `run` holds at once for a part with `lines` rows in all."""
+        (nv, nu), width = scan.panel_shape, self.weights(scan).width
+        length = filters.padded_length(width)
+        copy = items * max(lines * nu // 2, 2 * nv * length)  # a chunk, padded
+        tables = 2 * (views * nu + lines) + 2 * length + width
+        return [*[copy] * 3, *[copy // (2 * items)] * 3, tables]  # the third copy is cuFFT's
+
+    def run(
+        self,
+        scan: Scan,
+        transposed: bool,
+        source: torch.Tensor,
+        target: torch.Tensor,
+        part: Part | None = None,
+    ) -> None:
+        """Fill `target`, a chunk of views at a time. Both are (..., views, rows, width)."""
         weights = self.weights(scan)
-        length, factors = (
-            filters.padded_length(weights.width),
-            scan.derived(_factors, self.parker, self.wang).parts_like(source),
-        )
+        length = filters.padded_length(weights.width)
+        if part:
+            factors = Constant(*_of_part(weights.factors, part)).parts_like(source)
+            budget = (target if transposed else source).nbytes
+        else:
+            factors = scan.derived(_factors, self.parker, self.wang, self.views).parts_like(source)
+            budget = _budget(scan, source, 1 if transposed else 2)
         same = product(*factors) if all(f.shape[0] == 1 for f in factors) else None
         if self.window:
             shaping = _shaping(self.window, self.cutoff, weights.width, weights.bend)
             spectrum, *gain = shaping.parts_like(source)
             spectrum = torch.view_as_complex(spectrum)
-        panel, whole = (
-            slice(weights.before, weights.before + scan.panel_shape[1]),
-            slice(weights.width),
-        )
+        panel = slice(weights.before, weights.before + scan.panel_shape[1])
+        whole = slice(weights.width)
 
-        for views in chunks(scan, source, length, 1 if transposed else 2):
+        for views in _chunks(source, length, budget):
             pairs = 2 - (views.stop - views.start) % 2, -1
             rows, result = (t[..., views, :, :].unflatten(-3, pairs) for t in (source, target))
             weight = same
@@ -93,18 +113,25 @@ class Prefilter(NamedTuple):
             del line
 
 
-def chunks(scan: Scan, projections: torch.Tensor, length: int, volumes: int = 1) -> list[slice]:
-    """Slices of views, all even but for a last single view.
+def input_shape(scan: Scan, views: tuple[int, ...]) -> tuple[int, ...]:
+    return (views[1] - views[0], *scan.panel_shape) if views else scan.projection_shape
 
-    Two padded copies of one fit into a fifth of the projections' memory plus `volumes` times the
-    volumes'. Going forward, the room for the result is free as well.
+
+def _budget(scan: Scan, projections: torch.Tensor, volumes: int) -> int:
+    """Bytes for FFTs: a fifth of the projections' plus `volumes` times the volumes'.
+
+    Going forward, the room for the result is free as well.
     """
-    views, nv, nu = scan.projection_shape
     item = projections.numel() // math.prod(projections.shape[-3:]) * projections.element_size()
-    budget = max(
-        _CHUNK_FLOOR, item * (views * nv * nu // 5 + volumes * math.prod(scan.volume_shape))
-    )
-    count = -(-(views // 2) // max(1, budget // (4 * item * nv * length)))
+    rays = int(projections.shape[-3]) * math.prod(scan.panel_shape)
+    return max(_CHUNK_FLOOR, item * (rays // 5 + volumes * math.prod(scan.volume_shape)))
+
+
+def _chunks(projections: torch.Tensor, length: int, budget: int) -> list[slice]:
+    """Slices of views, all even but for a last single view. Two padded copies of one fit."""
+    views, _, width = map(int, projections.shape[-3:])
+    padded = projections.numel() // (views * width) * length * projections.element_size()
+    count = -(-(views // 2) // max(1, budget // (4 * padded)))
     ends = [2 * (views // 2 * i // count) for i in range(1, count + 1)] + [views] * (views % 2)
     return [slice(*pair) for pair in itertools.pairwise([0, *ends])]
 
@@ -118,8 +145,23 @@ def _scaled(source: torch.Tensor, gain: list[torch.Tensor], target: torch.Tensor
     return torch.mul(source, gain[0], out=target) if gain else target.copy_(source)
 
 
-def _factors(scan: Scan, parker: bool | None, wang: bool | None) -> Constant:
-    factors = scan.derived(fdk_weights, parker, wang).factors
+def _weights(scan: Scan, parker: bool | None, wang: bool | None, views: tuple[int, ...]) -> Weights:
+    weights = scan.derived(fdk_weights, parker, wang)
+    if not views:
+        return weights
+    part = scan.whole._replace(views=slice(*views))
+    return weights._replace(
+        factors=_of_part(weights.factors, part), table=weights.table[part.views]
+    )
+
+
+def _of_part(factors: list[np.ndarray], part: Part) -> list[np.ndarray]:
+    factors = [f[part.views] if len(f) > 1 else f for f in factors]
+    return [f[:, part.rows] if f.shape[1] > 1 else f for f in factors]
+
+
+def _factors(scan: Scan, *settings: Any) -> Constant:
+    factors = scan.derived(_weights, *settings).factors
     return Constant(*([product(*factors)] if np.broadcast(*factors).size <= _SMALL else factors))
 
 
@@ -157,15 +199,15 @@ def filter_rows(
         return rows[..., :1] * spectrum.sum().expand(weights.width)
     # A graph for any size of batch is cut into chunks as a single item would be.
     sample = rows if isinstance(rows.numel(), int) else rows[(0,) * (rows.ndim - 3)]
-    parts = rows.split(chunks(scan, sample, length)[0].stop, -3)
+    parts = rows.split(_chunks(sample, length, _budget(scan, sample, 1))[0].stop, -3)
     rows = torch.cat(
         [filters.convolve(p, spectrum, weights.before, weights.width) for p in parts], -3
     )
     return rows if gain is None else rows * gain
 
 
-def _backprojection(scan: Scan, parker: bool | None, wang: bool | None) -> Scan | None:
+def _backprojection(scan: Scan, *settings: Any) -> Scan | None:
     """None stands for the scan itself, which must not hold a reference to itself."""
-    weights = scan.derived(fdk_weights, parker, wang)
+    weights = scan.derived(_weights, *settings)
     extended = scan.with_table(weights.table, (scan.panel_shape[0], weights.width))
     return None if extended is scan else extended

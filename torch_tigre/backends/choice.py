@@ -21,10 +21,13 @@ class Choice(NamedTuple):
     reach: int = 0  # for upright ray models, the most detector columns that see one voxel
 
 
-def choose(scan: Scan, model: str, shared: int) -> Choice:
-    """The family for float32 data, if a block may take `shared` bytes. Float64 is generic."""
+def choose(scan: Scan, model: str, shared: int, in_parts: bool = False) -> Choice:
+    """The family for float32 data, if a block may take `shared` bytes. Float64 is generic.
+
+    Parts get the whole's, unless the whole is too large to index: they keep to `most_slices`.
+    """
     r = scan.derived(tables.rays)
-    (_, ny, nx), (nv, nu) = scan.volume_shape, scan.panel_shape
+    (nz, ny, nx), (nv, nu) = scan.volume_shape, scan.panel_shape
     if scan.curved or max((nx + 4) * (ny + 4) * 8, nu * max(nv, 4)) >= 2**31:
         return Choice("generic")  # the tuned kernels take flat panels, and count in int
     upright = _is_upright(scan, r, model)
@@ -36,13 +39,22 @@ def choose(scan: Scan, model: str, shared: int) -> Choice:
     if not scan.parallel and -r.start.min() > _FARTHEST_SOURCE and model == "Siddon":
         return Choice("generic")
     padded = math.prod(n + 4 for n in scan.volume_shape)
-    compact = padded < min(2**31, max(2**22, 2 * math.prod(scan.volume_shape)))
+    compact = (in_parts or nz <= most_slices(scan)) and padded < max(
+        2**22, 2 * math.prod(scan.volume_shape)
+    )
     oblique = compact and windows.ray_tile(scan, model)[1] <= shared
     by_columns = model == "Siddon" or (model == "Joseph" and compact)
-    reach = _upright_reach(scan, r, model) if by_columns and upright and not scan.parallel else 0
+    by_columns &= upright and not scan.parallel and (in_parts or ny * nx * (nz + 8) < 2**34)
+    reach = _upright_reach(scan, r, model) if by_columns else 0
     if reach and not (oblique and _is_slit(scan, r)):
         return Choice("upright", reach)
     return Choice("oblique" if oblique else "generic")
+
+
+def most_slices(scan: Scan) -> int:
+    """That the oblique kernels can index, with their margins."""
+    _, ny, nx = scan.volume_shape
+    return max(1, (2**31 - 1) // ((ny + 4) * (nx + 4)) - 4)
 
 
 def _is_slit(scan: Scan, r: tables.Rays) -> bool:
@@ -78,7 +90,7 @@ def _is_planar(scan: Scan, r: tables.Rays, model: str) -> bool:
 
 def _upright_reach(scan: Scan, r: tables.Rays, model: str) -> int:
     """`Choice.reach`, or 0 if the upright kernels cannot serve this upright cone beam."""
-    (nz, ny, nx), (nv, nu) = scan.volume_shape, scan.panel_shape
+    (_, ny, nx), (nv, nu) = scan.volume_shape, scan.panel_shape
     ahead, per_u, per_v = r.direction.transpose(1, 0, 2)
     # Pencils are whole lines, so the volume must lie well in front of the source.
     front = r.scale[:, 3] - math.hypot(nx + 2, ny + 2) / 2 * np.hypot(r.scale[:, 0], r.scale[:, 1])
@@ -91,4 +103,4 @@ def _upright_reach(scan: Scan, r: tables.Rays, model: str) -> int:
     width = 1.5 if model == "Siddon" else 2.2  # of the strip of lines that see a cell
     reach = int((width * longest * r.scale[:, 3] / (area * -r.start * front) + 1e-6 * nu).max()) + 1
     gentle = rise.max() < 0.98  # a ray crosses at most one z face in a slab
-    return reach if gentle and reach * scan.views < 2**30 and ny * nx * (nz + 8) < 2**34 else 0
+    return reach if gentle and reach * scan.views < 2**30 else 0

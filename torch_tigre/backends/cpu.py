@@ -7,17 +7,23 @@ from typing import Any
 
 import torch
 
-from ..scan.core import Scan
+from ..scan.core import Part, Scan
 from . import tables
+from .constants import Constant
 
 _VISITS_A_THREAD = 50_000  # less work than this is not worth starting a thread for
 
 
 def run(
-    scan: Scan, model: str, to_volume: bool, source: torch.Tensor, target: torch.Tensor
+    scan: Scan,
+    model: str,
+    to_volume: bool,
+    source: torch.Tensor,
+    target: torch.Tensor,
+    part: Part | None,
 ) -> None:
     source, target = (t.view(-1, math.prod(t.shape[-3:])) for t in (source, target))
-    done = 0
+    poses, done = tables.of_part(tables.poses, scan, part), 0
     for lanes in (16, 4, 1):  # one walk serves this many items
         groups = (len(source) - done) // lanes
         if not groups:
@@ -27,31 +33,39 @@ def run(
         given, wanted = (t[items].view(groups, lanes, -1).transpose(1, 2) for t in (source, target))
         result = wanted if wanted.is_contiguous() else wanted.new_empty(wanted.shape)
         given = given.contiguous()
-        _extension().run(*_job(scan, model, given, result.zero_(), groups), to_volume, lanes)
+        job = _job(scan, part, poses, model, given, result.zero_(), groups)
+        _extension().run(*job, to_volume, lanes)
         if result is not wanted:
             wanted.copy_(result)
 
 
 def pose_gradient(
-    scan: Scan, model: str, volumes: torch.Tensor, projections: torch.Tensor
+    scan: Scan, model: str, volumes: torch.Tensor, projections: torch.Tensor, part: Part | None
 ) -> torch.Tensor:
     """(shares, views, POSE), to be added up. The shares do not depend on the number of threads."""
-    shares = -(-64 // scan.views)
-    sums = volumes.new_zeros(shares, scan.views, tables.POSE, dtype=torch.float64)
-    job = _job(scan, model, volumes, sums, math.prod(volumes.shape[:-3]))
+    poses, views = tables.of_part(tables.poses, scan, part), projections.shape[-3]
+    shares = -(-64 // views)
+    sums = volumes.new_zeros(shares, views, tables.POSE, dtype=torch.float64)
+    job = _job(scan, part, poses, model, volumes, sums, math.prod(volumes.shape[:-3]))
     _extension().pose_gradient(*job, projections.data_ptr(), shares)
     return sums
 
 
 def _job(
-    scan: Scan, model: str, source: torch.Tensor, target: torch.Tensor, groups: int
+    scan: Scan,
+    part: Part | None,
+    poses: Constant,
+    model: str,
+    source: torch.Tensor,
+    target: torch.Tensor,
+    groups: int,
 ) -> tuple[Any, ...]:
-    """The arguments that both functions of the extension begin with."""
-    rays = math.prod(scan.projection_shape) * max(scan.volume_shape)
-    visits = groups * (math.prod(scan.volume_shape) * scan.views if model == "FDK" else rays)
-    threads = max(1, min(torch.get_num_threads(), visits // _VISITS_A_THREAD))
-    poses, grid = scan.derived(tables.poses).array.ctypes.data, scan.derived(tables.grid).tobytes()
-    job = source.data_ptr(), target.data_ptr(), poses, grid, groups, threads
+    """The arguments that both functions of the extension begin with. They point into `poses`."""
+    (slices, views, rows), (_, ny, nx) = (part or scan.whole).counts, scan.volume_shape
+    each = slices * ny * nx if model == "FDK" else rows * scan.panel_shape[1] * max(slices, ny, nx)
+    threads = max(1, min(torch.get_num_threads(), groups * views * each // _VISITS_A_THREAD))
+    grid = tables.of_part(tables.grid, scan, part).tobytes()
+    job = source.data_ptr(), target.data_ptr(), poses.array.ctypes.data, grid, groups, threads
     return model, source.dtype == torch.float64, job
 
 

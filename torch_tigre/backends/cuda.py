@@ -2,9 +2,9 @@
 
 import torch
 
-from ..scan.core import Scan
+from ..scan.core import Part, Scan
 from .choice import Choice, choose
-from .launch import Launcher
+from .launch import Launcher, limits
 from .routes import generic, oblique, planar, upright
 from .routes.call import Call
 
@@ -26,18 +26,33 @@ _ROUTES = {"Joseph": _JOSEPH_ROUTES, "FDK": _VOXEL_ROUTES}
 
 
 def run(
-    scan: Scan, model: str, to_volume: bool, source: torch.Tensor, target: torch.Tensor
+    scan: Scan,
+    model: str,
+    to_volume: bool,
+    source: torch.Tensor,
+    target: torch.Tensor,
+    part: Part | None,
 ) -> None:
-    launch, choice = Launcher(source.get_device()), Choice("generic")
-    if source.dtype == torch.float32:
-        choice = scan.derived(choose, model, launch.limits.shared)
+    launch = Launcher(source.get_device())
+    choice = _choice(scan, model, source.dtype, launch.limits.shared, part is not None)
     route = _ROUTES.get(model, _RAY_ROUTES)[choice.family][to_volume]
-    route(Call(launch, scan, model, choice, source, target))
+    route(Call(launch, scan, part, model, choice, source, target))
 
 
 def pose_gradient(
-    scan: Scan, model: str, volumes: torch.Tensor, projections: torch.Tensor
+    scan: Scan, model: str, volumes: torch.Tensor, projections: torch.Tensor, part: Part | None
 ) -> torch.Tensor:
     """(shares, views, POSE), to be added up."""
-    launch = Launcher(volumes.get_device())
-    return generic.pose_gradient(Call(launch, scan, model, Choice("generic"), volumes, projections))
+    launch, choice = Launcher(volumes.get_device()), Choice("generic")
+    return generic.pose_gradient(Call(launch, scan, part, model, choice, volumes, projections))
+
+
+def family_of_parts(scan: Scan, model: str, dtype: torch.dtype) -> str:
+    """The family that `run` takes on the current device."""
+    return _choice(scan, model, dtype, limits(torch.cuda.current_device()).shared, True).family
+
+
+def _choice(scan: Scan, model: str, dtype: torch.dtype, shared: int, in_parts: bool) -> Choice:
+    if dtype != torch.float32:
+        return Choice("generic")
+    return scan.derived(choose, model, shared, in_parts)

@@ -47,7 +47,7 @@ class Limits(NamedTuple):
 
 
 @functools.cache
-def _limits(device: int) -> Limits:
+def limits(device: int) -> Limits:
     attributes = import_cupy().cuda.Device(device).attributes
     # With over half of a large multiprocessor's memory, a block would have none to hide its waits.
     shared = min(attributes["MaxSharedMemoryPerBlockOptin"], 112 << 10) - _STATIC_SHARED
@@ -64,7 +64,7 @@ def _kernel(file: str, name: str, constants: dict[str, Any], device: int, tiled:
                 _compiled[module_key] = import_cupy().RawModule(code=code, options=kernels.OPTIONS)
             kernel = _compiled[module_key].get_function(name)
             if tiled:
-                kernel.max_dynamic_shared_size_bytes = _limits(device).shared
+                kernel.max_dynamic_shared_size_bytes = limits(device).shared
             _compiled[key] = kernel
     return _compiled[key]
 
@@ -82,7 +82,7 @@ class Launcher:
         self._device = device
         self._stream = _stream(torch._C._cuda_getCurrentRawStream(device))
         self._handed: dict[int, tuple[torch.Tensor, Any]] = {}
-        self.limits = _limits(device)
+        self.limits = limits(device)
 
     def _array(self, tensor: torch.Tensor) -> Any:
         # Given a capsule rather than the tensor, CuPy makes no stream wait for another.

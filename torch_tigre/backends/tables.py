@@ -1,15 +1,19 @@
 """A scan in the kernels' terms: the structs of csrc/core.h and csrc/cuda/pencil.h."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ..scan.algebra import Numbers, bend_and_lift, cross, dot, length, library, like
-from ..scan.core import Scan, Vectors
+from ..scan.core import Part, Scan, Vectors
 from .constants import Constant
 
-POSE = 40  # numbers in a Pose
-GRID = np.dtype([("counts", np.int32, 6), ("voxel_size", np.float64, 3), ("step", np.float64)])
+T = TypeVar("T")
+POSE, PENCIL = 40, 12  # the numbers in each
+ROW, SCALE = slice(28, 32), slice(32, 36)  # in a Pose
+_LEVEL_ROW = 9  # in a Pencil
+GRID = np.dtype([("counts", np.int32, 10), ("voxel_size", np.float64, 3), ("step", np.float64)])
 
 
 class Rays(NamedTuple):
@@ -25,8 +29,11 @@ class Rays(NamedTuple):
     depth: np.ndarray
 
 
-def grid(scan: Scan) -> np.ndarray:
-    counts = (*scan.volume_shape[::-1], *scan.panel_shape[::-1], scan.views)
+def grid(scan: Scan, part: Part | None = None) -> np.ndarray:
+    part = part or scan.whole
+    (nz, ny, nx), (nv, nu), (slices, views, rows) = scan.volume_shape, scan.panel_shape, part.counts
+    place = part.slices.start - nz // 2, nv - 1 - 2 * part.rows.start
+    counts = nx, ny, slices, nu, rows, views, *place, nz, nv
     # Without its fields, which CuPy would list at every launch.
     return np.array((counts, scan.voxel_size[::-1], scan.accuracy), GRID).view(f"V{GRID.itemsize}")
 
@@ -93,12 +100,27 @@ def pose_numbers(scan: Scan, table: Numbers) -> Numbers:
     return xp.concatenate([part.reshape(scan.views, -1) for part in parts], 1)
 
 
-def poses(scan: Scan) -> Constant:
-    return Constant(pose_numbers(scan, scan.table))
+def of_part(table: Callable[..., T], scan: Scan, part: Part | None) -> T:
+    """`grid`, `poses` or `pencils`. Those of a whole scan are kept."""
+    return table(scan, part) if part else scan.derived(table)
 
 
-def pencils(scan: Scan) -> Constant:
+def poses(scan: Scan, part: Part | None = None) -> Constant:
+    if part is None:
+        return Constant(pose_numbers(scan, scan.table))
+    numbers = scan.derived(poses).array[part.views].copy()
+    numbers[:, ROW] -= part.rows.start * numbers[:, SCALE]
+    return Constant(numbers)
+
+
+def pencils(scan: Scan, part: Part | None = None) -> Constant:
     """(views, 12): a `Pencil` a view, for a scan whose panel stands upright."""
+    if part is not None:
+        numbers = scan.derived(pencils).array[part.views].copy()
+        # Rounded first, so that a ray which is level in the whole is level in every part.
+        numbers[:, _LEVEL_ROW] = numbers[:, _LEVEL_ROW].astype(np.float32)
+        numbers[:, _LEVEL_ROW] -= part.rows.start
+        return Constant(numbers)
     r = scan.derived(rays)
     (o, o_per_u, _), (d, d_per_u, d_per_v) = (a.transpose(1, 2, 0) for a in (r.origin, r.direction))
 

@@ -45,7 +45,7 @@ def _window(scan: Scan, slices: int, reach: float, reach_z: float) -> tuple[int,
     """The most rows and columns that any 16 x 16 x `slices` voxels see."""
     r, (nz, ny, nx) = scan.derived(tables.rays), scan.volume_shape
     radius = math.hypot(*(max(n // 2, -(-n // 16) * 16 - n // 2) for n in (nx, ny)))
-    height = max(nz // 2, -(-nz // slices) * slices - nz // 2)
+    height = nz - nz // 2 + slices - 1  # the blocks of a part may begin at any slice
     slack = 0.005 + 2e-7 * (nx + ny + nz)
 
     def change(a: np.ndarray, sideways: float, up: float) -> np.ndarray:

@@ -39,6 +39,18 @@ class Vectors(NamedTuple):
     isocentre: Numbers  # on the rotation axis
 
 
+class Part(NamedTuple):
+    """Some of a scan's slices, seen in some rows of some of its views: a block of its matrix."""
+
+    slices: slice
+    views: slice
+    rows: slice
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(axis.stop - axis.start for axis in self)
+
+
 # Not `frozen`: torch.compile would try to make tensors of a frozen dataclass's arrays.
 @dataclasses.dataclass(eq=False, repr=False)
 class Scan:
@@ -99,6 +111,12 @@ class Scan:
     @property
     def projection_shape(self) -> tuple[int, ...]:
         return (self.views, *self.panel_shape)
+
+    @property
+    def whole(self) -> Part:
+        return Part(
+            slice(0, self.volume_shape[0]), slice(0, self.views), slice(0, self.panel_shape[0])
+        )
 
     @property
     def vectors(self) -> Vectors:

@@ -5,19 +5,23 @@ import math
 
 import torch
 
-from ...scan.core import Scan
+from ...scan.core import Part, Scan
 from .. import tables
 from ..choice import Choice
 from ..launch import Launcher
 
 
 class Call:
-    """`source` and `target` are contiguous, and their leading axes hold `batch` items."""
+    """`source` and `target` are contiguous, and their leading axes hold `batch` items.
+
+    The sizes are those of the data in hand, which may be a part of the scan.
+    """
 
     def __init__(
         self,
         launch: Launcher,
         scan: Scan,
+        part: Part | None,
         model: str,
         choice: Choice,
         source: torch.Tensor,
@@ -25,16 +29,18 @@ class Call:
     ) -> None:
         self.launch, self.scan, self.model, self.choice = launch, scan, model, choice
         self.source, self.target, self.batch = source, target, math.prod(source.shape[:-3])
-        self.grid = scan.derived(tables.grid)
+        self.part, self.grid = part, tables.of_part(tables.grid, scan, part)
         self.real = "double" if source.dtype == torch.float64 else "float"
         self.nz, self.ny, self.nx = scan.volume_shape
         self.views, self.nv, self.nu = scan.projection_shape
+        if part:
+            self.nz, self.views, self.nv = part.counts
 
     def poses(self) -> torch.Tensor:
-        return self.scan.derived(tables.poses).like(self.source)
+        return tables.of_part(tables.poses, self.scan, self.part).like(self.source)
 
     def pencils(self) -> torch.Tensor:
-        return self.scan.derived(tables.pencils).like(self.source)
+        return tables.of_part(tables.pencils, self.scan, self.part).like(self.source)
 
     def columns(self, margin: int = 0, before: int = 0, pitch: int = 0) -> torch.Tensor:
         """The source with z fastest, `margin` zeros around x and y, and `before` below z."""

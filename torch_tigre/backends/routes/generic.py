@@ -1,13 +1,11 @@
 """The generic kernels: any scan, float32 or float64."""
 
-import math
-
 import torch
 
 from .. import tables
 from .call import Call, tiles
 
-_GRADIENT_BLOCKS = 1 << 14  # enough to fill a GPU, and few enough to make light of their sums
+GRADIENT_BLOCKS = 1 << 14  # enough to fill a GPU, and few enough to make light of their sums
 
 
 def gather_rays(call: Call) -> None:
@@ -42,10 +40,10 @@ def scatter_voxels(call: Call) -> None:
 def pose_gradient(call: Call) -> torch.Tensor:
     """Here the source is the volumes and the target the projections, and both are read."""
     if call.model == "FDK":
-        volumes, work = call.source, tiles((call.nx, 16), (call.ny, 16), (call.nz, 64))
+        volumes, work = call.source, voxel_blocks(call.nz, call.ny, call.nx)
     else:
         volumes, work = call.columns(), tiles((call.nu * call.nv, 256))
-    shares = min(call.batch * work, tiles((_GRADIENT_BLOCKS, call.views)))
+    shares = min(call.batch * work, tiles((GRADIENT_BLOCKS, call.views)))
     sums = call.source.new_empty(shares, call.views, tables.POSE, dtype=torch.float64)
     constants = _constants(call) | {"CURVED": int(call.scan.curved)}
     arguments = volumes, call.target, sums, call.poses(), call.grid, call.batch, shares
@@ -53,8 +51,13 @@ def pose_gradient(call: Call) -> torch.Tensor:
     return sums
 
 
+def voxel_blocks(nz: int, ny: int, nx: int) -> int:
+    """That the voxel-driven model's `pose_gradient` can share out, for each view and item."""
+    return tiles((nx, 16), (ny, 16), (nz, 64))
+
+
 def _constants(call: Call) -> dict[str, str]:
-    largest = max(math.prod(n + 4 for n in call.scan.volume_shape), call.nu * call.nv)
+    largest = max((call.nz + 4) * (call.ny + 4) * (call.nx + 4), call.nu * call.nv)
     return {
         "MODEL": call.model.upper(),
         "REAL": call.real,

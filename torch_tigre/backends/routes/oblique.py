@@ -48,7 +48,7 @@ def adjoint(call: Call) -> None:
 
 def voxel_back(call: Call) -> None:
     file, columns = "voxel_back", call.batch * tiles((call.nx, 16), (call.ny, 16))
-    slices, pitch, size = call.scan.derived(_quickest_tile, columns, *call.launch.limits)
+    slices, pitch, size = call.scan.derived(_quickest_tile, columns, call.nz, *call.launch.limits)
     constants = {
         "SLICES": slices,
         "UPRIGHT": int(call.choice.family == "upright"),
@@ -74,14 +74,15 @@ def _slanted(scan: Scan) -> bool:
     return bool(np.mean(np.hypot(middle[:, 0], middle[:, 1]) / r.scale[:, 3]) > 0.25)
 
 
-def _quickest_tile(scan: Scan, columns: int, processors: int, shared: int) -> tuple[int, ...]:
+def _quickest_tile(
+    scan: Scan, columns: int, nz: int, processors: int, shared: int
+) -> tuple[int, ...]:
     """The slices a block that finish soonest, and the pitch and size of their tile."""
 
     def duration(slices: int, pitch: int, size: int) -> float:
-        blocks = max(columns * tiles((scan.volume_shape[0], slices)), 3 * processors)
-        return (
-            blocks * (slices + 6) * max(1, 2.2 * 8 * size / shared)
-        )  # large tiles crowd others out
+        blocks = max(columns * tiles((nz, slices)), 3 * processors)
+        crowding = max(1, 2.2 * 8 * size / shared)  # large tiles leave room for few blocks
+        return blocks * (slices + 6) * crowding
 
     options = [(n, *voxel_tile(scan, n)) for n in VARIANTS["voxel_back"]["SLICES"]]
     return min((o for o in options if 8 * o[2] <= shared), key=lambda o: duration(*o))

@@ -7,7 +7,7 @@ from ..kernels import TILES, VARIANTS
 from ..windows import planar_tile
 from .call import Call, cheapest, tiles
 
-_WORKSPACE_FLOOR = 32 << 20  # bytes that the interleaved copy may take, however small the data
+WORKSPACE_FLOOR = 32 << 20  # bytes that the interleaved copy may take, however small the data
 
 
 def forward(call: Call) -> None:
@@ -54,6 +54,6 @@ def _fitting(scan: Scan, model: str, shared: int) -> tuple[int, ...]:
 def _chunks(call: Call, width: int, floats: int) -> list[tuple[int, int, int]]:
     """(groups, first, end) for runs of images whose copies, `floats` each, fit in the source."""
     images = call.batch * call.nz
-    step = width * max(1, max(_WORKSPACE_FLOOR, call.source.nbytes) // (4 * floats * width))
+    step = width * max(1, max(WORKSPACE_FLOOR, call.source.nbytes) // (4 * floats * width))
     runs = ((first, min(first + step, images)) for first in range(0, images, step))
     return [(tiles((end - first, width)), first, end) for first, end in runs]

@@ -1,0 +1,158 @@
+"""`ShardedProjector`: a `Projector` whose views are shared among the ranks of a process group."""
+
+import math
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .. import operators
+from ..projector import Projector
+from ..scan.core import Scan
+from ..untraced import untraced
+from .agreement import common_scan
+from .collectives import Group
+
+
+class ShardedProjector(Projector):
+    """A `Projector` that gives each rank a run of the views. Every rank passes the same volume.
+
+    `A(x)` returns this rank's views and communicates nothing. `A.T`, `A.Atb` and `A.fdk` take them,
+    and return the whole scan's volume on every rank. Backward passes do the reverse. So for a loss
+    that is the sum over ranks of terms on projections, plus terms on the volume counted once, every
+    rank gets the whole gradient.
+
+    All ranks must build it together, and make the same calls in the same order.
+
+    Args:
+        geo, angles: the whole scan, as for `Projector`. It must be fixed, but for its filter.
+        group: a process group, or None for the default one.
+        projection_type, gpuids, compute_on, max_memory, progress: as for `Projector`.
+
+    Attributes:
+        views: the slice of the whole scan's views that this rank has.
+        range_shape: (this rank's views, nv, nu).
+    """
+
+    __module__ = "torch_tigre.distributed"
+
+    @untraced
+    def __init__(
+        self,
+        geo: Any,
+        angles: Any = None,
+        group: Any = None,
+        *,
+        projection_type: str = "Siddon",
+        gpuids: Any = None,
+        compute_on: Any = None,
+        max_memory: float | None = None,
+        progress: bool = False,
+    ) -> None:
+        ranks = _checked(group)
+        places = {"compute_on": compute_on, "max_memory": max_memory, "progress": progress}
+        outcome: Projector | Exception = self
+        try:
+            super().__init__(geo, angles, projection_type, gpuids=gpuids, **places)
+            if self._fields is not None:
+                raise ValueError(
+                    "A ShardedProjector takes a fixed geometry; got one that requires a gradient. "
+                    "Detach it, or give each rank Projector(geo, angles)[views] and all-reduce the "
+                    "gradients yourself."
+                )
+        except Exception as error:  # the other ranks must hear of it
+            outcome = error
+        self._scan, self._group = common_scan(outcome, ranks), ranks
+        self._share()
+
+    @property
+    def views(self) -> slice:
+        # Not stored, so that a checkpoint from one rank opens on any, in a job of any size.
+        views, rank, size = self._scan.views, self._group.rank, self._group.size
+        if views < size:
+            raise ValueError(
+                f"Every rank needs a view, but the scan has {views} for {size} ranks. Pass a "
+                "smaller group."
+            )
+        return slice(views * rank // size, views * (rank + 1) // size)
+
+    @property
+    def range_shape(self) -> tuple[int, ...]:
+        return self._share().projection_shape
+
+    def _share(self) -> Scan:
+        views = self.views
+        return self._scan.derived(_of_views, views.start, views.stop) or self._scan
+
+    def _on_any(self, function: Any, x: Any, copies: float = 2.5) -> Any:
+        """NumPy data always stays on the host: ranks must agree on where their sums are made."""
+        return super()._on_any(function, x, math.inf)
+
+    @untraced
+    def _run(self, operator: Any, x: Any, *arguments: Any) -> Any:
+        def run(tensor: torch.Tensor, where: str) -> torch.Tensor:
+            if operator is operators.project:
+                return operator(self._local(tensor), self._share().key, where, *arguments)
+            views = self.views
+            if tensor.shape[-3:] == self._scan.projection_shape != self.range_shape:
+                raise ValueError(
+                    f"This rank has views {views.start} to {views.stop - 1}, and takes those alone; "
+                    f"got all {self._scan.views}. Pass y[..., A.views, :, :]."
+                )
+            if operator is operators.backproject:
+                volume = operator(tensor, self._share().key, where, *arguments)
+            else:
+                window, *options = arguments
+                if isinstance(window, torch.Tensor):  # one device's thread makes all the sums
+                    window = self._local(window.to(tensor.device, non_blocking=window.is_cpu))
+                ends = views.start, views.stop
+                volume = operator(tensor, self._scan.key, where, window, *options, views=ends)
+            return self._group.total(volume, spare=True)
+
+        return self._on_any(run, x)
+
+    def _local(self, value: torch.Tensor) -> torch.Tensor:
+        return self._group.local(value)
+
+    def _gathered(self, value: torch.Tensor) -> torch.Tensor:
+        places = [torch.zeros_like(value)] * self._group.size
+        places[self._group.rank] = value
+        return self._group.total(torch.stack(places))
+
+    def _of(self, scan: Scan) -> Projector:
+        raise TypeError(
+            "A ShardedProjector cannot be sliced, nor start from init='multigrid'. Slice a "
+            "Projector, or pass init='FDK'."
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if self._group.group is None:
+            del state["module"]["_group"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self).setdefault("_group", Group(None))
+
+
+def _checked(group: Any) -> Group:
+    if not dist.is_initialized():
+        raise RuntimeError(
+            "A ShardedProjector needs torch.distributed to be running. Start the script with "
+            "torchrun, and call torch.distributed.init_process_group() first."
+        )
+    if group is not None and not isinstance(group, dist.ProcessGroup):
+        raise TypeError(
+            f"group must be a process group that this rank belongs to, or None; got {group!r}. "
+            "Pass projection_type and the other keywords by name."
+        )
+    return Group(group)
+
+
+def _of_views(scan: Scan, first: int, end: int) -> Scan | None:
+    """None stands for the scan itself, which must not hold a reference to itself."""
+    return None if end - first == scan.views else scan.with_table(scan.table[first:end])
+
+
+torch.serialization.add_safe_globals([ShardedProjector])

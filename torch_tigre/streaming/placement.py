@@ -1,0 +1,156 @@
+"""Where host data is computed: `compute_on`, `max_memory` and `progress`.
+
+They travel as one string, which pickles and traced graphs can hold. It is empty if none is given.
+"""
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from .. import arrays
+from ..scan.core import Scan
+
+_USABLE = 0.9  # of free memory. The rest is for gaps between blocks, and for loading kernels.
+_ALWAYS_FITS = 16 << 20  # bytes for which it is not worth asking the driver
+
+
+class Placement(NamedTuple):
+    compute_on: str = ""
+    max_memory: int | None = None
+    progress: bool = False
+
+    @property
+    def name(self) -> str:
+        if self == Placement():
+            return ""
+        return f"{self.compute_on},{self.max_memory or ''},{int(self.progress)}"
+
+    @staticmethod
+    def named(name: str) -> "Placement":
+        compute_on, max_memory, progress = (name or ",,0").split(",")
+        return Placement(compute_on, int(max_memory) if max_memory else None, progress == "1")
+
+    def device(self) -> torch.device:
+        """With its index, if it is a GPU."""
+        device = torch.device(self.compute_on or "cpu")
+        if device.type == "cpu":
+            return device
+        count = torch.cuda.device_count()
+        if (device.index or 0) >= count:
+            raise ValueError(
+                f"compute_on must name one of this machine's {count} GPUs, counted from 0, or the "
+                f"CPU; got {self.compute_on!r}. Leave it out to compute where the data is."
+            )
+        return torch.device(
+            "cuda", torch.cuda.current_device() if device.index is None else device.index
+        )
+
+
+def name(compute_on: Any, max_memory: Any, progress: Any, gpuids: Any = None) -> str:
+    """That of the checked keywords. It leaves CUDA alone."""
+    if compute_on is None and max_memory is None and progress is False:
+        return ""
+    if compute_on is not None and arrays.requested_gpus(gpuids) is not None:
+        raise ValueError(
+            f"compute_on and gpuids each choose a device, so give one of them; got {compute_on!r} "
+            f"and {gpuids!r}."
+        )
+    if not isinstance(progress, bool | np.bool_ | int):
+        raise ValueError(f"progress must be True or False; got {progress!r}.")
+    return Placement(_device_name(compute_on), _bytes(max_memory), bool(progress)).name
+
+
+def overridden(where: str, by: str) -> str:
+    pairs = zip(Placement.named(by), Placement.named(where), strict=True)
+    fields: list[Any] = [new or old for new, old in pairs]
+    return Placement(*fields).name
+
+
+def _device_name(compute_on: Any) -> str:
+    if compute_on is None:
+        return ""
+    numbered = isinstance(compute_on, Integral) and not isinstance(compute_on, bool)
+    text = f"cuda:{compute_on}" if numbered else str(compute_on).lower()
+    kind, colon, index = text.partition(":")
+    if kind not in ("cuda", "cpu") or (colon and not (index.isdecimal() and int(index) < 128)):
+        raise ValueError(
+            f"compute_on must be one device: 'cuda', a GPU such as 'cuda:1', or 'cpu'; got "
+            f"{compute_on!r}. For several GPUs, use distributed.ShardedProjector."
+        )
+    return f"cuda:{int(index)}" if colon and kind == "cuda" else kind
+
+
+def _bytes(max_memory: Any) -> int | None:
+    number = max_memory.item() if getattr(max_memory, "shape", None) == () else max_memory
+    if number is None or (isinstance(number, Real) and number == math.inf):
+        return None
+    if isinstance(number, bool) or not isinstance(number, Real) or not float(number) >= 1:
+        raise ValueError(
+            f"max_memory must be a number of bytes, such as 2 * 2**30 for 2 GiB, or None for what "
+            f"is free; got {max_memory!r}."
+        )
+    return int(float(number))
+
+
+def suffix(where: str, x: torch.Tensor) -> str:
+    """What an operator's name takes, if `x` is to be computed in pieces."""
+    if not where or x.is_meta:
+        return ""
+    if x.is_cpu:
+        return f"@{where}"
+    wanted = Placement.named(where).compute_on
+    if wanted not in ("", "cuda", str(x.device)):
+        raise ValueError(
+            f"Data on a GPU is computed there, so compute_on={wanted!r} cannot apply to data on "
+            f"{x.device}. Leave compute_on out, or move the data to the host."
+        )
+    return ""
+
+
+def apply(
+    function: Callable[[torch.Tensor, str], Any],
+    x: Any,
+    scan: Scan,
+    gpuids: Any,
+    where: str,
+    copies: float = 2.5,
+) -> Any:
+    """`arrays.apply` for a `function(tensor, where)`. NumPy data may stay on the host.
+
+    In one piece, the function would take `copies` times the memory of its volumes and projections.
+    """
+    if isinstance(x, torch.Tensor):
+        return function(x, where)
+    if isinstance(x, np.ndarray):
+        size = max(1, math.prod(x.shape[:-3])) * (
+            8 if x.dtype.kind == "f" and x.itemsize >= 8 else 4
+        )
+        size *= math.prod(scan.volume_shape) + math.prod(scan.projection_shape)
+        if where := _for_numpy(where, gpuids, copies * size):
+            with torch.no_grad():
+                return arrays.to_numpy(function(arrays.numpy_view(x), where))
+    return arrays.apply(lambda tensor: function(tensor, where), x, gpuids)
+
+
+def _for_numpy(where: str, gpuids: Any, need: float) -> str:
+    """The placement with its device filled in, or none if the data is to go there whole."""
+    given = Placement.named(where)
+    if given.compute_on:
+        return where
+    device = arrays.default_device(gpuids)
+    if where or (device.type == "cuda" and need > _ALWAYS_FITS and need > free_memory(device)):
+        return given._replace(compute_on=str(device)).name
+    return ""
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes that torch could allocate on a GPU now."""
+    (free, total), held = torch.cuda.mem_get_info(device), torch.cuda.memory_stats(device)
+    allowed = torch.cuda.get_per_process_memory_fraction(device) * total
+    # What is left over in a block that is partly in use may be too small to serve.
+    taken = held["allocated_bytes.all.current"] + held["inactive_split_bytes.all.current"]
+    return max(0, int(_USABLE * (min(free + held["reserved_bytes.all.current"], allowed) - taken)))
