@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from scans import MODELS, OPERATORS, cone, error, fan, turn
+from scans import OPERATORS, RAY_MODELS, cone, error, fan, turn
 
 import torch_tigre as tt
 
@@ -90,5 +90,5 @@ FAMILIES = {
 }
 CALLS = [
     *((name, "Siddon") for name in OPERATORS),
-    *((name, model) for name in ("A", "A.T") for model in MODELS[1:3]),
+    *((name, model) for name in ("A", "A.T") for model in RAY_MODELS[1:]),
 ]

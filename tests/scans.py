@@ -8,7 +8,8 @@ import torch
 import torch_tigre as tt
 from torch_tigre.errors import ScanWarning
 
-MODELS = ("Siddon", "interpolated", "Joseph", "FDK")
+RAY_MODELS = ("Siddon", "interpolated", "Joseph")
+MODELS = (*RAY_MODELS, "FDK")
 
 
 def turn(views, start=0.0):

@@ -46,7 +46,8 @@ def test_it_says_how_to_start_the_ranks():
 def test_the_documented_script_runs_under_torchrun(device):
     page = (TESTS.parent / "docs" / "distributed.md").read_text(encoding="utf-8")
     *options, script = re.search(r"^torchrun (.*)", page, re.MULTILINE)[1].split()
-    flags = ["--backend=gloo", f"--device={device}"]
+    assert script == "examples/sharded.py"
+    options, flags = [*options, "--local-addr=127.0.0.1"], ["--backend=gloo", f"--device={device}"]
     output = run_python("-m", "torch.distributed.run", *options, TESTS.parent / script, *flags)
     errors = [float(found) for found in re.findall(r"error (\d\.\d+)", output)]
     assert len(errors) == 3

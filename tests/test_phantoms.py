@@ -52,6 +52,11 @@ def test_voxels_hold_the_bodies_that_their_centres_are_in(device, dtype):
     assert error(got, want.reshape(9, 14, 17)) < 1e-6
 
 
+def test_a_relative_phantom_on_one_slice_is_its_middle_section():
+    disc = Ellipsoids([(1, 0, 0, 0, 0.8, 0.8, 0.6)], relative=True).volume(fan(), samples=4)
+    assert disc.mean() == pytest.approx(np.pi * 0.8**2 / 4, rel=2e-3)
+
+
 def test_samples_are_the_centres_of_a_finer_grid():
     phantom = Ellipsoids([*BODIES, (1, 2.7, 0, 0, 1), (1, 0, 50, 0, 1)])  # partly, wholly outside
     points = reference.voxel_centres(cone(nVoxel=18, dVoxel=1 / 3))

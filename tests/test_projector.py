@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import reference
 import torch
-from scans import MODELS, TABLE, cone, error, fan, turn
+from scans import MODELS, RAY_MODELS, TABLE, cone, error, fan, turn
 
 import torch_tigre as tt
 from torch_tigre.backends.choice import choose
 from torch_tigre.scan.reading import read_scan
 
 
-@pytest.mark.parametrize("model", MODELS[:3])
+@pytest.mark.parametrize("model", RAY_MODELS)
 def test_methods_are_the_functions(model, device):
     geo, angles = TABLE["offsets"]
     A = tt.Projector(geo, angles, model)

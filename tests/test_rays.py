@@ -8,6 +8,7 @@ import torch
 from scans import (
     MODELS,
     OPERATORS,
+    RAY_MODELS,
     adjoint_gap,
     cone,
     error,
@@ -84,7 +85,7 @@ def test_a_ray_along_a_face_belongs_to_the_voxel_above(slices, device, dtype):
     assert error(y, torch.stack([along_x, along_y] * 2)) < 1e-5
 
 
-@pytest.mark.parametrize("model", MODELS[:3])
+@pytest.mark.parametrize("model", RAY_MODELS)
 @pytest.mark.parametrize("shift", [30, 1e4])
 def test_rays_that_miss_give_exactly_zero(shift, model, device):
     A = tt.Projector(cone(nDetector=(21, 35), offOrigin=(0, shift, 0)), [0, np.pi], model)
@@ -96,14 +97,14 @@ def test_rays_that_miss_give_exactly_zero(shift, model, device):
     assert not A.T((y == 0).float()).any()
 
 
-@pytest.mark.parametrize("model", MODELS[:3])
+@pytest.mark.parametrize("model", RAY_MODELS)
 def test_rays_run_on_past_the_panel(model, device):
     geo = cone(DSD=200, nVoxel=32, nDetector=33, dDetector=1)
     y = tt.Ax(torch.ones(32, 32, 32, device=device), geo, [0.0], model)
     assert float(y[0, 16, 16]) == pytest.approx(32, rel=1e-6)
 
 
-@pytest.mark.parametrize("model", MODELS[:3])
+@pytest.mark.parametrize("model", RAY_MODELS)
 def test_rays_start_at_a_source_inside_the_volume(model, device):
     geo = cone(DSO=5.3, DSD=60, nVoxel=32, nDetector=33)
     y = tt.Ax(torch.ones(32, 32, 32, device=device), geo, QUARTERS, model)

@@ -51,10 +51,10 @@ def test_a_memory_map_is_never_copied_whole(device, tmp_path):
     sinograms = np.load(tmp_path / "counts.npy", mmap_mode="r").transpose(1, 0, 2)
     B = tt.Projector(geo, turn(200), compute_on=device, max_memory=4e6)
     B.fdk(sinograms)  # imports and compiles
-    tracemalloc.start()  # which sees NumPy's memory, as the profiler sees torch's
     with torch.profiler.profile(
         activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
     ) as profile:
+        tracemalloc.start()  # which sees NumPy's memory, as the profiler sees torch's
         B.fdk(sinograms)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()

@@ -19,7 +19,8 @@ from .arrays import computed_in
 from .scan.core import Scan
 from .untraced import untraced
 
-MODELS = ("Siddon", "interpolated", "Joseph", "FDK")  # untransposed, each makes projections
+PROJECTION_TYPES = ("Siddon", "interpolated", "Joseph")
+MODELS = (*PROJECTION_TYPES, "FDK")  # untransposed, each makes projections
 
 
 @functools.lru_cache(maxsize=256)

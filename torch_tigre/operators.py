@@ -17,12 +17,11 @@ from .analytic import filters
 from .analytic.prefilter import Prefilter, filter_rows, input_shape
 from .analytic.weights import fdk_weights, product
 from .arrays import as_computed
-from .autograd import linear
+from .autograd import PROJECTION_TYPES, linear
 from .errors import one_of, warn
 from .scan.core import Scan
 from .streaming import placement
 
-PROJECTION_TYPES = ("Siddon", "interpolated", "Joseph")
 _NUMBERS = (Real, torch.SymFloat, torch.SymInt)  # torch.compile makes symbols of those that vary
 
 

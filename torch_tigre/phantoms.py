@@ -3,13 +3,12 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 
-from .errors import one_of
+from .errors import one_of, whole_number
 from .scan.algebra import bend_and_lift
 from .scan.reading import read_scan, volume_grid
 
@@ -72,12 +71,15 @@ class Ellipsoids:
         device: torch.device | str | None = None,
         dtype: torch.dtype = torch.float32,
     ) -> torch.Tensor:
-        """(nz, ny, nx): in each voxel, the mean of `samples`³ evenly spaced points."""
-        if not isinstance(samples, Integral) or samples < 1:
-            raise ValueError(f"samples must be a positive whole number; got {samples!r}.")
+        """(nz, ny, nx): in each voxel, the mean of `samples`³ evenly spaced points.
+
+        A relative phantom on a single slice is its section at z = 0.
+        """
+        samples = whole_number("samples", samples, 1)
         shape, step = volume_grid(geo)
         result = _zeros(shape, device, dtype)
         within = (np.arange(samples) + 0.5) / samples - 0.5
+        heights = np.zeros(1) if self.relative and shape[0] == 1 else within
         axes = [_centred(n, result.device) * d for n, d in zip(shape, step, strict=True)]
         for value, centre, to_ball in self._bodies(np.multiply(shape, step)):
             box = _bounds(centre, to_ball, np.array(shape), np.array(step))
@@ -85,7 +87,7 @@ class Ellipsoids:
                 continue
             slab = max(1, _CHUNK // result[box][0].numel())
             matrix = torch.tensor(to_ball, device=result.device)
-            for shift in itertools.product(within, repeat=3):
+            for shift in itertools.product(heights, within, within):
                 offsets = (np.multiply(shift, step) - centre[::-1]).tolist()
                 z, y, x = (a[part] + o for a, part, o in zip(axes, box, offsets, strict=True))
                 # A row of voxels is a ray along x, and those on its chord are inside.
@@ -96,7 +98,7 @@ class Ellipsoids:
                     part.add_((near < x) & (x < far), alpha=value)
         # Where values cancel, as in 1 - 0.8 - 0.2, rounding must not leave a negative attenuation.
         rounding = 4 * torch.finfo(dtype).eps * np.abs(self.rows[:, 0]).max(initial=0)
-        result /= samples**3
+        result /= len(heights) * samples**2
         return result.masked_fill_((-rounding < result) & (result < rounding), 0)
 
     def projections(

@@ -96,8 +96,8 @@ class ShardedProjector(Projector):
             views = self.views
             if tensor.shape[-3:] == self._scan.projection_shape != self.range_shape:
                 raise ValueError(
-                    f"This rank has views {views.start} to {views.stop - 1}, and takes those alone; "
-                    f"got all {self._scan.views}. Pass y[..., A.views, :, :]."
+                    f"This rank has views {views.start} to {views.stop - 1}, and takes those "
+                    f"alone; got all {self._scan.views}. Pass y[..., A.views, :, :]."
                 )
             if operator is operators.backproject:
                 volume = operator(tensor, self._share().key, where, *arguments)

@@ -7,6 +7,7 @@ buffer, which is where they are gathered, converted or added, so the user's data
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import torch
 

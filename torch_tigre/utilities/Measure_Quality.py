@@ -64,7 +64,7 @@ def Measure_Quality(res_prev: Any, res: Any, QualMeasOpts: str | Iterable[str]) 
         QualMeasOpts: one or more of "RMSE", "nRMSE", "CC", "MSSIM", "UQI" and "SSD".
 
     Returns:
-        A value a measure, of the images' kind: 0-d for one measure. An undefined value is NaN.
+        A value a measure, of the images' kind, and 0-d for one. An undefined value is NaN.
     """
     names = [QualMeasOpts] if isinstance(QualMeasOpts, str) else QualMeasOpts
     measures = [_MEASURES[one_of("QualMeasOpts", name, _MEASURES)] for name in names]

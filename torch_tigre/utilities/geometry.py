@@ -9,4 +9,5 @@ __all__ = ["Geometry", "ParallelGeo", "geometry"]
 
 
 def ParallelGeo(nVoxel: Any) -> Geometry:
+    """The parallel-beam preset for a volume of that shape."""
     return geometry("parallel", nVoxel)

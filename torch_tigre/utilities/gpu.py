@@ -53,4 +53,5 @@ def getGpuNames() -> list[str]:
 
 
 def getGpuIds(gpuName: str | None = None) -> GpuIds:
+    """The GPUs with that name, or all of them."""
     return GpuIds(gpuName)

@@ -34,4 +34,5 @@ class At(_Binding):
 
 
 def create_pytorch_operator(geo: Any, angles: Any = None, gpuids: Any = None) -> tuple[A, At]:
+    """The projector and its exact transpose, as modules."""
     return A(geo, angles, gpuids), At(geo, angles, gpuids)

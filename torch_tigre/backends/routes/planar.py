@@ -17,7 +17,7 @@ def forward(call: Call) -> None:
     constants = {"WIDTH": width, "MODEL": call.model.upper()}
     lanes, cells = tiles((width, 4)), (call.ny + 4) * (call.nx + 4)
     table = call.pencils() if call.model == "Siddon" else call.poses()
-    chunks = _chunks(call, width, 2 * cells)
+    chunks = _chunks(call, width, 2 * cells, call.source.nbytes)
     packs = call.source.new_empty(chunks[0][0] * width * 2 * cells)
     for groups, *images in chunks:
         arguments = call.source, packs, call.grid, *images
@@ -35,7 +35,8 @@ def back(call: Call) -> None:
     constants = {"WIDTH": width, "MODEL": call.model.upper()}
     poses = call.poses()
     views = call.pencils() if call.model == "Siddon" else poses
-    chunks = _chunks(call, width, call.views * call.nu)
+    # Half the source, as in `fdk` that is itself a temporary.
+    chunks = _chunks(call, width, call.views * call.nu, call.source.nbytes // 2)
     rays = call.source.new_empty(chunks[0][0] * width * call.views * call.nu)
     for groups, *images in chunks:
         arguments = call.source, rays, poses, call.grid, *images
@@ -51,9 +52,9 @@ def _fitting(scan: Scan, model: str, shared: int) -> tuple[int, ...]:
     return tuple(w for w in widths if scan.derived(planar_tile, model, w)[1] <= shared)
 
 
-def _chunks(call: Call, width: int, floats: int) -> list[tuple[int, int, int]]:
-    """(groups, first, end) for runs of images whose copies, `floats` each, fit in the source."""
+def _chunks(call: Call, width: int, floats: int, room: int) -> list[tuple[int, int, int]]:
+    """(groups, first, end) for runs of images whose copies, `floats` each, fit in `room` bytes."""
     images = call.batch * call.nz
-    step = width * max(1, max(WORKSPACE_FLOOR, call.source.nbytes) // (4 * floats * width))
+    step = width * max(1, max(WORKSPACE_FLOOR, room) // (4 * floats * width))
     runs = ((first, min(first + step, images)) for first in range(0, images, step))
     return [(tiles((end - first, width)), first, end) for first, end in runs]
