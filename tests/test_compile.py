@@ -14,6 +14,9 @@ from torch_tigre.autograd import MODELS, shapes
 from torch_tigre.scan.reading import read_scan
 
 A = small()
+SYMBOLIC_FFT = pytest.mark.skipif(
+    torch.__version__ < "2.7", reason="torch 2.6 cannot trace rfft with a dynamic batch"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +60,7 @@ def test_reduce_overhead_replays_cuda_graphs(monkeypatch):
     assert not calls  # a replay runs no Python of ours
 
 
+@SYMBOLIC_FFT
 def test_one_graph_serves_every_batch_with_a_learned_filter(device):
     network = Network(A, learn_filter=True).to(device)
     compiled = whole(network, dynamic=True)
@@ -117,6 +121,7 @@ def test_a_wrong_shape_is_named_while_compiling():
         whole(lambda x: A(x))(torch.ones(4, 8, 6))
 
 
+@SYMBOLIC_FFT
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_with_any_batch(strict, device):
     network, any_batch = Network(A, learn_filter=True).to(device), torch.export.Dim("batch", max=99)

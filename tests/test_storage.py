@@ -116,6 +116,23 @@ def test_a_stored_checkpoint_opens_with_default_torch_load():
     assert checkpoint["A.T"].T is checkpoint["A"]
 
 
+def test_a_stored_projector_keeps_its_placement(parts, capsys):
+    A, x = torch.load(STORED / "placed-1.pt")["placed"], torch.randn(3, 4, 5).double()
+    y = A(x)
+    assert len(parts) > 1
+    assert f"{len(parts)}/{len(parts)}" in capsys.readouterr().err
+    assert error(y, projector()(x)) < 1e-12
+
+
+@pytest.mark.parametrize("library", ["scipy", "deepinv"])
+def test_stored_adapters(library):
+    pytest.importorskip(library)
+    adapter, x = pickle.loads((STORED / f"{library}-1.pickle").read_bytes()), torch.randn(3, 4, 5)
+    want = reference.MATRICES["interpolated"](geometry(), ANGLES) @ x.flatten().numpy()
+    got = adapter @ x.flatten().numpy() if library == "scipy" else adapter.A(x[None, None])
+    assert error(got.flatten(), want) < 1e-5
+
+
 @pytest.mark.parametrize("value", [geometry(), projector(), projector().T], ids=["geo", "A", "A.T"])
 def test_a_later_format_is_refused(value):
     with pytest.raises(ValueError, match=r"format 2.*Upgrade torch_tigre"):

@@ -138,6 +138,26 @@ def test_the_algorithms(method, through, device, parts):
     assert all(part and place.type == device for part, place in parts)
 
 
+def test_an_algorithm_calls_the_projector_that_it_is_given_or_its_placed_twin(parts, capsys):
+    class Counting(tt.Projector):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return super().forward(x)
+
+    B, y, options = Counting(GEO, ANGLES), torch.ones(A.range_shape), {"niter": 1, "verbose": False}
+    algorithms.cgls(y, B, **options)
+    assert B.calls == 2
+    B.compile(backend="eager")
+    parts.clear()
+    algorithms.cgls(y, B, max_memory=CAP, **options)
+    elsewhere = tt.Projector(GEO, ANGLES, compute_on="cuda:99", progress=True)
+    algorithms.cgls(y.numpy(), elsewhere, gpuids=[], **options)
+    assert all(part and place.type == "cpu" for part, place in parts)
+    assert not capsys.readouterr().err  # no bar for each call
+
+
 @pytest.mark.parametrize("progress", [True, False])
 def test_the_bar_counts_the_pieces(progress, device, parts, capsys):
     x = torch.ones(A.domain_shape)

@@ -42,6 +42,11 @@ def computed_in(x: torch.Tensor) -> torch.dtype:
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 
+def numpy_type(x: np.ndarray) -> np.dtype:
+    """As `computed_in`."""
+    return np.dtype(np.float64 if x.dtype.kind == "f" and x.itemsize >= 8 else np.float32)
+
+
 def as_computed(x: torch.Tensor) -> torch.Tensor:
     return x if x.dtype == computed_in(x) else x.float()
 
@@ -64,8 +69,7 @@ def from_numpy(x: np.ndarray) -> torch.Tensor:
     """A CPU tensor of the type that `x` is computed in, uncopied where torch allows."""
     if x.dtype.kind not in "biuf":
         raise TypeError(f"The data must be real numbers; got {x.dtype}. Convert it with astype.")
-    dtype = np.float64 if x.dtype.kind == "f" and x.dtype.itemsize >= 8 else np.float32
-    x = np.require(x, dtype, ["C", "A", "W", "E"])
+    x = np.require(x, numpy_type(x), ["C", "A", "W", "E"])
     return torch.from_numpy(x.copy() if min(x.strides, default=0) < 0 else x)
 
 

@@ -51,11 +51,16 @@ def _recent(text: str) -> Scan:
 
 def _output_shape(x: torch.Tensor, scan: Scan, operator: str, transposed: bool) -> tuple[int, ...]:
     expected, result = shapes(scan, operator, transposed)
-    usable = (x.is_cpu and not x.is_complex()) if "@" in operator else x.dtype == computed_in(x)
+    if "@" in operator and not x.is_cpu:
+        raise ValueError(
+            f"This graph was traced to compute host data in pieces; got data on {x.device}. Pass "
+            "CPU tensors, or trace it again on that device."
+        )
+    usable = not x.is_complex() if "@" in operator else x.dtype == computed_in(x)
     if x.shape[-3:] != expected or not usable:
         raise ValueError(
             f"The {operator} operator takes float32 or float64 of shape (..., "
-            f"{str(expected)[1:]}; got {x.dtype} of shape {tuple(x.shape)} on {x.device}."
+            f"{str(expected)[1:]}; got {x.dtype} of shape {tuple(x.shape)}."
         )
     return (*x.shape[:-3], *result)
 

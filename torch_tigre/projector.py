@@ -1,6 +1,5 @@
 """`Projector`: a scan's operators as a module."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 from . import arrays, operators
 from .arrays import Array
 from .errors import check_version, whole_number
+from .norm import largest_singular_value
 from .scan import learned
 from .scan.core import Scan
 from .scan.fields import LEARNABLE
@@ -130,10 +130,13 @@ class Projector(torch.nn.Module):
         other._gpuids, other._where, other._scan = self._gpuids, self._where, scan
         return other
 
-    def _placed(self, where: str) -> "Projector":
-        """The same projector, with its parameters shared, under another `Placement`."""
+    def _placed(self, where: str, gpuids: list[int] | None = None) -> "Projector":
+        """This projector under another `Placement`, or a twin that shares its parameters."""
+        if where == self._where and gpuids in (None, self._gpuids):
+            return self
         other = object.__new__(type(self))
-        vars(other).update(vars(self), _where=where)
+        vars(other).update(vars(self), _where=where, _compiled_call_impl=None)
+        other._gpuids = self._gpuids if gpuids is None else gpuids
         return other
 
     def _gathered(self, value: torch.Tensor) -> torch.Tensor:
@@ -217,29 +220,18 @@ class Projector(torch.nn.Module):
         data would.
         """
         iterations = whole_number("iterations", iterations, 1)
-        if device is None:
 
-            def there(tensor: torch.Tensor, where: str) -> float:
-                return self._placed(where).norm(iterations=iterations, device=tensor.device)
+        def there(tensor: torch.Tensor, where: str) -> float:
+            A = self._placed(placement.without_bar(where))
+            return largest_singular_value(A, iterations, tensor.device)
 
-            return self._on_any(there, np.zeros(1, np.float32), 4)
-        x = torch.ones(self.domain_shape, dtype=torch.float32, device=device)
-        x /= math.sqrt(x.numel())
-        y, lengths, estimate = x.new_zeros(()), [0.0], 0.0
-        for step in range(2 * iterations):  # Golub and Kahan's bidiagonalisation
-            x, y = (self.T if step % 2 else self)(x).sub_(y, alpha=lengths[-1]), x
-            rows = torch.linalg.vector_norm(x, dim=-1)  # only these are copied to float64
-            length = torch.linalg.vector_norm(rows, dtype=torch.float64)
-            lengths.append(float(length if step % 2 else self._gathered(length).norm()))
-            previous, estimate = estimate, float(np.linalg.eigvalsh(np.diag(lengths[1:], -1))[-1])
-            if estimate - previous <= 1e-6 * estimate:
-                break
-            x /= lengths[-1]
-        return estimate
+        sample = np.zeros(1, np.float32) if device is None else torch.empty(0, device=device)
+        return self._on_any(there, sample, 4)
 
     def extra_repr(self) -> str:
         beam = "parallel" if self._scan.parallel else "cone"
-        return f"{beam}, {self.domain_shape} -> {self.range_shape}, {self.projection_type!r}"
+        shapes = f"{self.domain_shape} -> {self._scan.projection_shape}"
+        return f"{beam}, {shapes}, {self.projection_type!r}"
 
     def __getstate__(self) -> dict[str, Any]:
         module = super().__getstate__()

@@ -9,6 +9,7 @@ import io
 import pickle
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -16,13 +17,15 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from harness import assert_same
+from harness import Network, assert_same, both_ways
 from scans import cone, error, turn
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import torch_tigre as tt
 from torch_tigre import algorithms
 from torch_tigre.distributed import ShardedProjector
 
+# data/stored/placed-1.pt holds this scan, so it may not change.
 SMALL = {"nVoxel": (5, 8, 9), "nDetector": (8, 14)}
 GEO, ANGLES = cone(**SMALL), turn(11, 0.2)  # 11 views share unevenly among 2 ranks and among 3
 SCANS = [
@@ -30,6 +33,7 @@ SCANS = [
     (GEO, 4.2 * np.linspace(0, 1, 17) ** 1.2),  # a short scan with uneven steps
     (cone(**SMALL, offDetector=(0, 7)), turn(13)),  # a half fan
 ]
+STORED = Path(__file__).parents[1] / "data" / "stored"
 CHECKS = {}
 
 
@@ -115,6 +119,18 @@ def second_derivatives_and_transforms(device):
 
 
 @check
+def selective_checkpointing(device):
+    A, whole, x, _ = pair(device)
+    keep = partial(create_selective_checkpoint_contexts, [torch.ops.torch_tigre.linear.default])
+
+    def checkpointed(v):
+        return checkpoint(lambda v: A.T(A(v)).square(), v, use_reentrant=False, context_fn=keep)
+
+    want = both_ways(lambda v: whole.T(whole(v)).square(), x)
+    assert_same(both_ways(checkpointed, x), want, 1e-12)
+
+
+@check
 def iterative_methods_and_their_gradients(device):
     A, whole, x, y = pair(device)
     for name in ("cgls", "sirt", "lsqr", "lsmr", "mlem", "fista"):
@@ -172,7 +188,12 @@ def a_rank_with_another_scan_fails_them_all(device):
 
 @check
 def refusals(device):
-    A, _, _, y = pair(device)
+    A, _, x, y = pair(device)
+    with pytest.raises(NotImplementedError, match="cannot be exported"):
+        torch.export.export(Network(A).to(device), (x,), strict=False)
+    for adapter, given in ((tt.interop.to_deepinv, A), (tt.interop.to_scipy, A.T)):
+        with pytest.raises(TypeError, match="must hold all its views"):
+            adapter(given)
     with pytest.raises(TypeError, match=r"ossart\(\) visits subsets"):
         algorithms.ossart(y[:, A.views], A, niter=1)
     with pytest.raises(TypeError, match="cannot be sliced"):
@@ -204,6 +225,15 @@ def a_checkpoint_from_one_rank_opens_on_all(device):
     stored = [file.getvalue()]
     dist.broadcast_object_list(stored)
     assert_like_one_process(torch.load(io.BytesIO(stored[0])), *rest, 1e-12)
+
+
+@check
+def a_stored_one_opens(device):
+    A = torch.load(STORED / "placed-1.pt")["sharded"]
+    assert (type(A), A.projection_type, A._where) == (ShardedProjector, "Joseph", "cpu,200000,0")
+    _, _, x, y = pair("cpu")
+    whole = tt.Projector(GEO, ANGLES, "Joseph")
+    assert_same((A(x), A.T(y[:, A.views])), (whole(x)[:, A.views], whole.T(y)), 1e-12)
 
 
 def work(rank, folder, backend, size, kind):

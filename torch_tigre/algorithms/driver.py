@@ -17,6 +17,7 @@ from .. import arrays, operators
 from ..distributed import ShardedProjector
 from ..errors import whole_number
 from ..projector import Projector
+from ..streaming import placement
 from ..untraced import untraced
 from ..utilities.Measure_Quality import Measure_Quality
 from . import items, keywords, sampling, starts
@@ -72,7 +73,7 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
 
     @untraced
     def method(proj: Any, geo: Any, angles: Any = None, niter: Any = None, **given: Any) -> Any:
-        A = keywords.projector(geo, angles, given)
+        A: Any = keywords.projector(geo, angles, given)
         sharded = isinstance(A, ShardedProjector)
         if sharded and (own | fixed).get("blocksize", ALL) is not ALL:
             raise TypeError(
@@ -88,7 +89,7 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of (iteration, image); got {callback!r}.")
         recorder = _Recorder(options["computel2"], options["Quameasopts"])
-        verbose = options["verbose"] and not (isinstance(A, ShardedProjector) and A.views.start)
+        verbose = options["verbose"] and not (sharded and A.views.start)  # one rank's bar will do
 
         def stops(iteration: int, x: torch.Tensor) -> bool:
             image = arrays.apply(lambda _: x.clone(), proj[..., :1, :1, :1], [])  # of proj's kind
@@ -96,7 +97,8 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
             return (answer.item() if getattr(answer, "shape", None) == () else answer) is True
 
         def run(y: torch.Tensor, where: str) -> Any:
-            y, B = operators.checked_projections(y, A.range_shape), A._placed(where)
+            y = operators.checked_projections(y, A.range_shape)
+            B = A._placed(placement.without_bar(where))
             if str(options.get("backprojection_type", "matched")).lower() == "matched":
                 sampling.check(B)
             x = starts.start(B, y, options["init"], positive)

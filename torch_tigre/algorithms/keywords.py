@@ -54,7 +54,5 @@ def projector(geo: Any, angles: Any, given: dict[str, Any]) -> Projector:
             f"angles must be None when geo is a Projector, which has its own; got a "
             f"{type(angles).__name__}. Pass the number of iterations by name, as niter=."
         )
-    A = geo._placed(placement.overridden(geo._where, placement.name(**places)))
-    if (gpus := arrays.requested_gpus(places["gpuids"])) is not None:
-        A._gpuids = gpus
-    return A
+    gpus = arrays.requested_gpus(places["gpuids"])
+    return geo._placed(placement.overridden(geo._where, placement.name(**places), gpus), gpus)

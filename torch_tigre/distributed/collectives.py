@@ -36,9 +36,8 @@ class Group:
             "these processes alone. Store the geometry, or the network's state_dict."
         )
 
-    def total(self, x: torch.Tensor, *, spare: bool = False) -> torch.Tensor:
-        """A `spare` tensor is contiguous and of no further use, so its memory holds the sum."""
-        return _Total.apply(x, self, spare)
+    def total(self, x: torch.Tensor) -> torch.Tensor:
+        return _Total.apply(x, self)
 
     def local(self, x: torch.Tensor) -> torch.Tensor:
         return _Local.apply(x, self)
@@ -55,8 +54,9 @@ class Group:
 
 class _Total(torch.autograd.Function):
     @staticmethod
-    def forward(x: torch.Tensor, group: Group, spare: bool) -> torch.Tensor:
-        return group.add_up(x.detach() if spare else x.clone(memory_format=torch.contiguous_format))
+    def forward(x: torch.Tensor, group: Group) -> torch.Tensor:
+        # Never in place: selective checkpointing may have kept `x`, and would sum it twice.
+        return group.add_up(x.clone(memory_format=torch.contiguous_format))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
@@ -64,15 +64,15 @@ class _Total(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return _Local.apply(gradient, ctx.group), None, None
+        return _Local.apply(gradient, ctx.group), None
 
     @staticmethod
-    def jvp(ctx: Any, tangent: torch.Tensor, *_: None) -> torch.Tensor:
-        return _Total.apply(tangent, ctx.group, False)
+    def jvp(ctx: Any, tangent: torch.Tensor, _: None) -> torch.Tensor:
+        return _Total.apply(tangent, ctx.group)
 
     @staticmethod
-    def vmap(_: Any, axes: tuple[Any, ...], x: torch.Tensor, group: Group, spare: bool) -> Any:
-        return _Total.apply(x.movedim(axes[0], 0), group, False), 0
+    def vmap(_: Any, axes: tuple[Any, ...], x: torch.Tensor, group: Group) -> Any:
+        return _Total.apply(x.movedim(axes[0], 0), group), 0
 
 
 class _Local(torch.autograd.Function):
@@ -84,7 +84,7 @@ class _Local(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return _Total.apply(gradient, ctx.group, False), None
+        return _Total.apply(gradient, ctx.group), None
 
     @staticmethod
     def jvp(ctx: Any, tangent: torch.Tensor, _: None) -> torch.Tensor:

@@ -82,7 +82,9 @@ class ShardedProjector(Projector):
 
     def _share(self) -> Scan:
         views = self.views
-        return self._scan.derived(_of_views, views.start, views.stop) or self._scan
+        if self._group.size == 1:  # a scan must not hold a reference to itself
+            return self._scan
+        return self._scan.derived(_of_views, views.start, views.stop)
 
     def _on_any(self, function: Any, x: Any, copies: float = 2.5) -> Any:
         """NumPy data always stays on the host: ranks must agree on where their sums are made."""
@@ -90,6 +92,12 @@ class ShardedProjector(Projector):
 
     @untraced
     def _run(self, operator: Any, x: Any, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling():
+            raise NotImplementedError(
+                "A ShardedProjector cannot be exported: the graph would hold one rank's views, and "
+                "lose the sums of its backward pass. Export the network with a Projector."
+            )
+
         def run(tensor: torch.Tensor, where: str) -> torch.Tensor:
             if operator is operators.project:
                 return operator(self._local(tensor), self._share().key, where, *arguments)
@@ -107,7 +115,7 @@ class ShardedProjector(Projector):
                     window = self._local(window.to(tensor.device, non_blocking=window.is_cpu))
                 ends = views.start, views.stop
                 volume = operator(tensor, self._scan.key, where, window, *options, views=ends)
-            return self._group.total(volume, spare=True)
+            return self._group.total(volume)
 
         return self._on_any(run, x)
 
@@ -150,9 +158,8 @@ def _checked(group: Any) -> Group:
     return Group(group)
 
 
-def _of_views(scan: Scan, first: int, end: int) -> Scan | None:
-    """None stands for the scan itself, which must not hold a reference to itself."""
-    return None if end - first == scan.views else scan.with_table(scan.table[first:end])
+def _of_views(scan: Scan, first: int, end: int) -> Scan:
+    return scan.with_table(scan.table[first:end])
 
 
 torch.serialization.add_safe_globals([ShardedProjector])

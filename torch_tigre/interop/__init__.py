@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..distributed import ShardedProjector
 from ..projector import Projector, TransposedProjector
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def to_deepinv(A: Projector, *, normalize: bool = False, **kwargs: Any) -> "Proj
             f"A must be a Projector; got {type(A).__name__}. Pass tt.Projector(geo, angles): its "
             "transpose becomes the physics' A_adjoint."
         )
-    _require("deepinv")
+    _check(A, "deepinv")
     from .physics import ProjectorPhysics
 
     return ProjectorPhysics(A, normalize, **kwargs)
@@ -55,13 +56,18 @@ def to_scipy(
         )
     if dtype not in (np.float32, np.float64, float, "float32", "float64"):
         raise ValueError(f"dtype must be np.float32 or np.float64; got {dtype!r}.")
-    _require("scipy")
+    _check(A if isinstance(A, Projector) else A.T, "scipy")
     from .linear_operator import ProjectorOperator
 
     return ProjectorOperator(A, np.dtype(dtype))
 
 
-def _require(library: str) -> None:
+def _check(A: Projector, library: str) -> None:
+    if isinstance(A, ShardedProjector):
+        raise TypeError(
+            f"A must hold all its views, as {library}'s solvers would measure one rank's share "
+            "alone; got a ShardedProjector. Pass a Projector, or use algorithms.cgls or lsqr."
+        )
     if not importlib.util.find_spec(library):
         raise ModuleNotFoundError(
             f"to_{library} needs {library}, which is not installed. Run: pip install {library}",

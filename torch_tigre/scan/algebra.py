@@ -23,9 +23,17 @@ def like(a: Numbers, constant: Any) -> Numbers:
     return torch.tensor(array, device="cpu") if isinstance(a, torch.Tensor) else array
 
 
+def listed(a: torch.Tensor) -> Any:
+    """`a.tolist()`, which torch 2.8 and earlier refuse under `torch.func.grad`."""
+    while torch._C._functorch.is_gradtrackingtensor(a):
+        a = torch._C._functorch.get_unwrapped(a)
+    with torch._C._DisableFuncTorch():
+        return a.tolist()
+
+
 def value(a: Numbers) -> np.ndarray:
     """The bare numbers, for decisions."""
-    return np.array(a.tolist()) if isinstance(a, torch.Tensor) else a
+    return np.array(listed(a)) if isinstance(a, torch.Tensor) else a
 
 
 def with_value(a: Numbers, numbers: Any) -> Numbers:

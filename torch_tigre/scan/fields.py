@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from .algebra import listed
 from .record import GRID_FIELDS
 from .tigre_geometry import PER_VIEW
 from .vector_geometry import VECTORS
@@ -59,7 +60,7 @@ def _without_tensors(name: str, value: Any) -> Any:
         raise NotImplementedError(
             f"vmap cannot map over {name}: a batch shares one geometry. Loop over the geometries."
         )
-    return value.tolist()
+    return listed(value)
 
 
 def numbers(name: str, value: Any) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ..errors import check_version, suggestion
+from .algebra import listed
 
 R = TypeVar("R", bound="Record")
 
@@ -14,7 +15,7 @@ GRID_FIELDS = {kind + grid: axes for grid, axes in GRIDS.items() for kind in "nd
 
 
 def plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, torch.Tensor) else value
+    return listed(value) if isinstance(value, torch.Tensor) else value
 
 
 def _is_set(value: Any) -> bool:

@@ -64,10 +64,15 @@ def name(compute_on: Any, max_memory: Any, progress: Any, gpuids: Any = None) ->
     return Placement(_device_name(compute_on), _bytes(max_memory), bool(progress)).name
 
 
-def overridden(where: str, by: str) -> str:
-    pairs = zip(Placement.named(by), Placement.named(where), strict=True)
-    fields: list[Any] = [new or old for new, old in pairs]
-    return Placement(*fields).name
+def overridden(where: str, by: str, gpuids: list[int] | None) -> str:
+    old, new = Placement.named(where), Placement.named(by)
+    device = new.compute_on or (old.compute_on if gpuids is None else "")
+    return Placement(device, new.max_memory or old.max_memory, new.progress or old.progress).name
+
+
+def without_bar(where: str) -> str:
+    """For a loop of calls, each of which would draw its own."""
+    return Placement.named(where)._replace(progress=False).name
 
 
 def _device_name(compute_on: Any) -> str:
@@ -126,9 +131,7 @@ def apply(
     if isinstance(x, torch.Tensor):
         return function(x, where)
     if isinstance(x, np.ndarray):
-        size = max(1, math.prod(x.shape[:-3])) * (
-            8 if x.dtype.kind == "f" and x.itemsize >= 8 else 4
-        )
+        size = max(1, math.prod(x.shape[:-3])) * arrays.numpy_type(x).itemsize
         size *= math.prod(scan.volume_shape) + math.prod(scan.projection_shape)
         if where := _for_numpy(where, gpuids, copies * size):
             with torch.no_grad():

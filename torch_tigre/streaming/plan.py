@@ -54,7 +54,8 @@ class Job:
 
     def memory(self, items: int, slices: int, lines: int) -> int:
         """A bound on the bytes held at once, for bands of `lines` rows over all their views."""
-        (_, ny, nx), views = self.scan.volume_shape, min(lines, self.scan.views)
+        (_, ny, nx), (nv, _) = self.scan.volume_shape, self.scan.panel_shape
+        views = min(lines, max(self.scan.views, nv))  # so the least cap is the same for any share
         slab, band = items * slices * ny * nx, items * lines * self.given.panel_shape[1]
         # Two of each, so that one travels while the other is in use.
         held = [slab, slab, band, band, views * tables.POSE, views * tables.PENCIL]

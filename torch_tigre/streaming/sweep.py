@@ -1,9 +1,7 @@
 """Runs an operator over the pieces of a plan."""
 
-import contextlib
 import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,16 +28,12 @@ def apply(
     where: str,
 ) -> torch.Tensor:
     """As `backends.run`, on the host tensor of any real type and layout, into one of `shape`."""
-    placement, dtype = Placement.named(where), computed_in(source)
-    device = placement.device()
     # NumPy leaves it to the system to clear each page, when a copy first reaches it.
-    result = torch.from_numpy(np.zeros(shape, f"f{dtype.itemsize}"))
-    data = (result, source) if to_volume else (source, result)
-    with torch.cuda.device(device if device.type == "cuda" else -1):
-        job = Job(scan, model, prefilter, math.prod(shape[:-3]), dtype, device)
-        with _sweeping(job, placement, *data) as sweep:
-            if sweep:
-                (_to_volume if to_volume else _to_projections)(job, sweep)
+    result = torch.from_numpy(np.zeros(shape, f"f{computed_in(source).itemsize}"))
+    if to_volume:
+        _sweep(_to_volume, scan, model, prefilter, result, source, where)
+    else:
+        _sweep(_to_projections, scan, model, prefilter, source, result, where)
     return result
 
 
@@ -47,18 +41,16 @@ def pose_gradient(
     scan: Scan, model: str, volumes: torch.Tensor, projections: torch.Tensor, where: str
 ) -> torch.Tensor:
     """As `backends.pose_gradient`, on host tensors."""
-    placement, batch = Placement.named(where), math.prod(volumes.shape[:-3])
-    device = placement.device()
     sums = torch.zeros(scan.views, tables.POSE, dtype=torch.float64, device="cpu")
-    with torch.cuda.device(device if device.type == "cuda" else -1):
-        job = Job(scan, model, None, batch, computed_in(volumes), device, for_poses=True)
-        with _sweeping(job, placement, volumes, projections) as sweep:
-            if sweep:
-                bands = sweep.projections.arrivals()
-                for slab, volume in zip(sweep.slabs, sweep.volumes.arrivals(), strict=True):
-                    for part in sweep.counted(slab):
-                        data = volume, next(bands)
-                        sums[part.views] += backends.pose_gradient(scan, model, *data, part).cpu()
+
+    def add_up(_: Job, sweep: _Sweep) -> None:
+        bands = sweep.projections.arrivals()
+        for slab, volume in zip(sweep.slabs, sweep.volumes.arrivals(), strict=True):
+            for part in sweep.counted(slab):
+                data = volume, next(bands)
+                sums[part.views] += backends.pose_gradient(scan, model, *data, part).cpu()
+
+    _sweep(add_up, scan, model, None, volumes, projections, where, for_poses=True)
     return sums
 
 
@@ -74,23 +66,32 @@ class _Sweep(NamedTuple):
             self.bar.update()
 
 
-@contextlib.contextmanager
-def _sweeping(
-    job: Job, placement: Placement, volumes: torch.Tensor, projections: torch.Tensor
-) -> Iterator[_Sweep | None]:
-    """None if there is nothing to compute."""
-    slabs = job.slabs(placement.max_memory)
-    if not slabs:
-        yield None
-        return
+def _sweep(
+    loop: Callable[[Job, _Sweep], None],
+    scan: Scan,
+    model: str,
+    prefilter: Prefilter | None,
+    volumes: torch.Tensor,
+    projections: torch.Tensor,
+    where: str,
+    for_poses: bool = False,
+) -> None:
+    """Plan the pieces, and run `loop` on their device."""
+    placement, dtype = Placement.named(where), computed_in(volumes)
+    device = placement.device()
     volumes, projections = (t.reshape(-1, *t.shape[-3:]) for t in (volumes, projections))
-    bands = [projections[s.items, part.views, part.rows] for s in slabs for part in s.parts]
-    with (
-        tqdm(total=len(bands), unit="piece", disable=not placement.progress) as bar,
-        Conveyor([volumes[s.items, s.slices] for s in slabs], job.dtype, job.device) as first,
-        Conveyor(bands, job.dtype, job.device) as second,
-    ):
-        yield _Sweep(slabs, first, second, bar)
+    with torch.cuda.device(device if device.type == "cuda" else -1):
+        job = Job(scan, model, prefilter, len(volumes), dtype, device, for_poses)
+        slabs = job.slabs(placement.max_memory)
+        if not slabs:
+            return
+        bands = [projections[s.items, part.views, part.rows] for s in slabs for part in s.parts]
+        with (
+            tqdm(total=len(bands), unit="piece", disable=not placement.progress) as bar,
+            Conveyor([volumes[s.items, s.slices] for s in slabs], dtype, device) as first,
+            Conveyor(bands, dtype, device) as second,
+        ):
+            loop(job, _Sweep(slabs, first, second, bar))
 
 
 def _to_projections(job: Job, sweep: _Sweep) -> None:
