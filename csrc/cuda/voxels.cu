@@ -37,12 +37,6 @@ extern "C" __global__ void scatter_voxels(const REAL* __restrict__ volumes, REAL
              [&](Long pixel, REAL w) { atomicAdd(projections + pixel, w * value); });
 }
 
-// Reorders a vector so that `axis` comes first, or back again.
-template <class A>
-TT_INLINE Vec<A> leading(Vec<A> p, int axis) {
-  return axis == 0 ? p : axis == 1 ? Vec<A>{p.y, p.x, p.z} : Vec<A>{p.z, p.y, p.x};
-}
-
 // The same sum in a fixed order. A thread owns a pixel. The voxels that see it lie between the
 // rays of its four diagonal neighbours, so it tries those, plane by plane along its major axis.
 extern "C" __global__ void scatter_voxels_in_order(const REAL* __restrict__ volumes,

@@ -20,7 +20,7 @@ _VOXEL_ROUTES = {
     "generic": (generic.scatter_voxels, generic.gather_voxels),
     "planar": (planar.forward, planar.back),
     "upright": (upright.voxel_forward, oblique.voxel_back),
-    "oblique": (generic.scatter_voxels, oblique.voxel_back),
+    "oblique": (oblique.voxel_forward, oblique.voxel_back),
 }
 _ROUTES = {"Joseph": _JOSEPH_ROUTES, "FDK": _VOXEL_ROUTES}
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from ...scan.core import Scan
 from .. import tables
+from ..choice import most_slices
 from ..kernels import TILES, VARIANTS
 from ..windows import ray_tile, voxel_tile
+from . import generic
 from .call import Call, tiles
 
 
@@ -44,6 +46,19 @@ def adjoint(call: Call) -> None:
     blocks = call.batch * tiles((call.nx, 16), (call.ny, 16), (call.nz, TILES[file]["SLICES"]))
     arguments = call.source, call.target, call.poses(), call.grid, np.int32(records)
     call.launch(file, file, blocks, (256,), arguments, _constants(call) | {"GROUP": group}, shared)
+
+
+def voxel_forward(call: Call) -> None:
+    if call.nz > most_slices(call.scan):  # this model has no grazing rays to settle alike
+        return generic.scatter_voxels(call)
+    file = "voxel_oblique"
+    rows, columns, sweep = TILES[file].values()
+    lanes = min(16, 1 << (tiles((call.nv, rows)) - 1).bit_length())
+    blocks = tiles(
+        (call.nv, rows * lanes), (call.nu, columns * 128 // lanes), (call.views, 2 * sweep)
+    )
+    arguments = call.columns(), call.target, call.poses(), call.grid
+    call.launch(file, file, call.batch * sweep * blocks, (lanes, 128 // lanes, 2), arguments, {})
 
 
 def voxel_back(call: Call) -> None:
