@@ -1,5 +1,6 @@
 """Builds the CPU back end. The CUDA kernels ship as source and are compiled on first use."""
 
+import os
 import sys
 from glob import glob
 
@@ -27,7 +28,8 @@ setup(
             extra_compile_args=["/std:c++17", "/O2"] if WINDOWS else POSIX,
             extra_link_args=[] if WINDOWS else ["-pthread"],
             py_limited_api=True,
-            optional=True,  # without a C++ compiler the package still serves GPUs
+            # Without a C++ compiler the package still serves GPUs. The tests need it to compile.
+            optional=not os.environ.get("TORCH_TIGRE_REQUIRE_CPU"),
         )
     ],
     options={"bdist_wheel": {"py_limited_api": "cp310"}},

@@ -1,4 +1,4 @@
-"""Time the iterative methods on the reference scan, from NumPy to NumPy, and print their errors.
+"""Time the iterative methods on TIGRE's default scan, from NumPy to NumPy, and print their errors.
 
 python benchmarks/algorithms.py [method ...] [--size 64] [--json results.json]
 """

@@ -1,6 +1,9 @@
 """A network, a comparison and a subprocess runner, for the tests of living with torch."""
 
+import copy
+import io
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -15,6 +18,7 @@ import torch_tigre as tt
 
 TESTS = Path(__file__).parent
 PROGRAMS = TESTS / "programs"
+STORED = TESTS / "data" / "stored"
 
 
 def small(start=0.1):
@@ -47,6 +51,20 @@ def assert_same(got, want, tolerance=1e-4):
     for first, second in zip(got, want, strict=True):
         assert second.any()
         assert error(first, second) < tolerance
+
+
+def saved_and_loaded(value, **options):
+    file = io.BytesIO()
+    torch.save(value, file)
+    file.seek(0)
+    return torch.load(file, **options)
+
+
+COPIES = {
+    "deepcopy": copy.deepcopy,
+    "pickle": lambda value: pickle.loads(pickle.dumps(value)),
+    "torch.save": lambda value: saved_and_loaded(value, weights_only=True),
+}
 
 
 def least(call):

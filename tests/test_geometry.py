@@ -265,3 +265,22 @@ def test_presets_are_tigres(geo, voxels, voxel_size, pixels, pixel_size):
     finer.nVoxel = finer.nVoxel * 2
     finer.dVoxel = finer.sVoxel / finer.nVoxel
     assert tt.Projector(finer, [0]).domain_shape == tuple(2 * n for n in voxels)
+
+
+def test_a_field_in_the_wrong_case_warns_unless_the_real_one_is_set():
+    geo = cone()
+    geo.cor = 2
+    with pytest.warns(ScanWarning, match=r"geo\.cor is no field.*geo\.COR"):
+        tt.Projector(geo, turn(3))
+    geo.COR = geo.cor
+    tt.Projector(geo, turn(3))
+
+
+def test_a_count_of_views_in_place_of_the_angles_warns():
+    with pytest.warns(ScanWarning, match=r"one view, at 30 radians.*linspace"):
+        tt.Projector(cone(), 30)
+
+
+def test_a_projector_in_place_of_the_geometry_is_named():
+    with pytest.raises(TypeError, match=r"got a Projector\. Call A\(x\)"):
+        tt.Ax(torch.ones(16, 24, 32), tt.Projector(cone(), turn(3)))

@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from scans import TABLE, cone, error, fan, quietly, tiny, turn
+from scans import RAY_MODELS, TABLE, cone, error, fan, quietly, tiny, turn
 from torch.autograd import forward_ad
 
 import torch_tigre as tt
@@ -44,7 +44,7 @@ def loss_of(call, geo, angles, device, dtype=torch.float64):
     """A random weighted sum of the result, as a function of some fields."""
     scan = read_scan(geo, angles)
     shapes = scan.volume_shape, scan.projection_shape
-    shapes = shapes[:: 1 if call in ("Siddon", "interpolated", "Joseph") else -1]
+    shapes = shapes[:: 1 if call in RAY_MODELS else -1]
     generator = torch.Generator().manual_seed(0)
     x, weight = (torch.randn(2, *shape, generator=generator).to(device, dtype) for shape in shapes)
 

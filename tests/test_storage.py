@@ -1,20 +1,16 @@
 """Copies, pickles and checkpoints, and the files that earlier releases wrote."""
 
-import copy
-import io
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
 import reference
 import torch
-from harness import Network, assert_same, both_ways
+from harness import COPIES, STORED, Network, assert_same, both_ways, saved_and_loaded
 from scans import error, turn
 
 import torch_tigre as tt
 
-STORED = Path(__file__).parent / "data" / "stored"
 ANGLES = turn(5, 0.3)
 
 
@@ -61,20 +57,6 @@ def assert_whole_projector(A):
     assert error(y.flatten(), matrix @ x.flatten()) < 1e-12
     assert error(A.T(y).flatten(), y.flatten() @ matrix) < 1e-12
     assert error(A.fdk(y), tt.fdk(y, geometry(), ANGLES)) < 1e-12
-
-
-def saved_and_loaded(value, **options):
-    file = io.BytesIO()
-    torch.save(value, file)
-    file.seek(0)
-    return torch.load(file, **options)
-
-
-COPIES = {
-    "deepcopy": copy.deepcopy,
-    "pickle": lambda value: pickle.loads(pickle.dumps(value)),
-    "torch.save": lambda value: saved_and_loaded(value, weights_only=True),
-}
 
 
 @pytest.mark.parametrize("how", COPIES)

@@ -200,7 +200,7 @@ def test_the_keywords_may_be_written_in_any_usual_way(places):
         ({"compute_on": "gpu"}, "compute_on must be one device.*'gpu'"),
         ({"compute_on": ["cuda:0", "cuda:1"]}, "one device.*ShardedProjector"),
         ({"compute_on": True}, "compute_on must be one device.*True"),
-        ({"compute_on": 99}, "one of this machine's . GPUs.*'cuda:99'"),
+        ({"compute_on": 99}, "torch sees . GPUs.*'cuda:99'"),
         ({"compute_on": "cuda", "gpuids": []}, "compute_on and gpuids"),
         ({"max_memory": "2GB"}, r"number of bytes, such as 2 \* 2\*\*30.*'2GB'"),
         ({"max_memory": 0.5}, "number of bytes.*0.5"),

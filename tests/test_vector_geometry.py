@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import reference
 import torch
+from harness import COPIES, STORED
 from scans import TABLE, cone, error, tiny, turn
-from test_storage import COPIES, STORED
 
 import torch_tigre as tt
 from torch_tigre.utilities.pytorch_bindings import create_pytorch_operator

@@ -92,7 +92,7 @@ def default_device(gpuids: Any = None) -> torch.device:
 
 def requested_gpus(gpuids: Any) -> list[int] | None:
     """The listed GPUs, or None for no preference."""
-    ids = gpuids.chosen() if hasattr(gpuids, "chosen") else getattr(gpuids, "devices", gpuids)
+    ids = gpuids._chosen() if hasattr(gpuids, "_chosen") else getattr(gpuids, "devices", gpuids)
     if ids is None:
         return None
     array = np.atleast_1d(ids)

@@ -22,8 +22,8 @@ class Projector(torch.nn.Module):
     """The forward projector of one scan, with its transpose and FDK: the form for training loops.
 
     It keeps the geometry as it was when it was built, on the host and in float64. It has no device
-    or dtype: each call runs where its input is. A field that is an `nn.Parameter` is the exception.
-    It is registered under its own name, read at each call, and keeps its dtype.
+    or dtype: each call runs where its input is, unless it has `compute_on`. A field that is an
+    `nn.Parameter` is registered under its own name, read at each call, and keeps its dtype.
 
     Args:
         geo: a `Geometry`, any object with TIGRE's attributes, or a `VectorGeometry`.
@@ -44,7 +44,7 @@ class Projector(torch.nn.Module):
     _learned: tuple[str, ...] = ()
     _views: list[int] | None = None
     whole: "Projector"
-    _where = ""  # the name of its `Placement`. Some stored projectors have none.
+    _where = ""  # the name of its `Placement`. This is for pickles without one.
 
     @untraced
     def __init__(

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from harness import Network, assert_same, both_ways
+from harness import STORED, Network, assert_same, both_ways
 from scans import cone, error, turn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -33,7 +33,6 @@ SCANS = [
     (GEO, 4.2 * np.linspace(0, 1, 17) ** 1.2),  # a short scan with uneven steps
     (cone(**SMALL, offDetector=(0, 7)), turn(13)),  # a half fan
 ]
-STORED = Path(__file__).parents[1] / "data" / "stored"
 CHECKS = {}
 
 

@@ -57,7 +57,7 @@ def _views(y: torch.Tensor, views: list[int]) -> torch.Tensor:
     return y.index_select(-3, torch.tensor(views, device="cpu").to(y.device, non_blocking=True))
 
 
-def relax(
+def sart_core(
     A: Projector,
     y: torch.Tensor,
     x: torch.Tensor,

@@ -25,6 +25,11 @@ def check_unused(
     unused = {key: value for key, value in given.items() if key not in taken}
     quiet = unused.pop("sup_kw_warning", False)
     for key in unused:
+        if key == "projection_type":
+            raise TypeError(
+                f"{method}() has no keyword {key!r}. Pass Projector(geo, angles, {unused[key]!r}) "
+                "in place of geo and angles."
+            )
         if key not in TIGRE:
             raise TypeError(
                 f"{method}() has no keyword {key!r}.{suggestion(key, taken)} "
@@ -51,7 +56,7 @@ def projector(geo: Any, angles: Any, given: dict[str, Any]) -> Projector:
         return Projector(geo, angles, **places)
     if angles is not None:
         raise ValueError(
-            f"angles must be None when geo is a Projector, which has its own; got a "
+            f"angles must be None when geo is a Projector, which has its own; got "
             f"{type(angles).__name__}. Pass the number of iterations by name, as niter=."
         )
     gpus = arrays.requested_gpus(places["gpuids"])

@@ -14,7 +14,7 @@ from . import items
 from .items import data_norm, norm, ratio
 
 
-def conjugate_gradients(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.Tensor]:
+def cgls_core(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.Tensor]:
     """CGLS (Hestenes and Stiefel, 1952)."""
     residual = y - A(x)
     direction = A.T(residual)
@@ -35,7 +35,7 @@ def conjugate_gradients(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Itera
         )
 
 
-def least_squares(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.Tensor]:
+def lsqr_core(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.Tensor]:
     """LSQR (Paige and Saunders, 1982), in its paper's symbols."""
     basis = _bidiagonalise(A, y - A(x))
     phi_bar, rho_bar, w = next(basis)
@@ -49,7 +49,7 @@ def least_squares(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[to
         w = torch.addcmul(v, w, ratio(s * alpha, rho) * progress.moving, value=-1)
 
 
-def minimum_residual(
+def lsmr_core(
     A: Projector, y: torch.Tensor, x: torch.Tensor, *, lmbda: Any = 1
 ) -> Iterator[torch.Tensor]:
     """LSMR (Fong and Saunders, 2011), likewise. It minimises |A x - y|² + lmbda² |x - start|²."""

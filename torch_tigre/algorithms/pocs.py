@@ -16,7 +16,7 @@ from .items import norm, ratio
 SMOOTHING = 1e-6  # of TV's kink at zero, as a fraction of the image's largest value
 
 
-def alternate(
+def pocs_core(
     A: Projector,
     y: torch.Tensor,
     x: torch.Tensor,

@@ -13,7 +13,7 @@ from . import items
 MARGIN = 1.02  # the power iteration approaches the norm from below
 
 
-def shrink(
+def fista_core(
     A: Projector,
     y: torch.Tensor,
     x: torch.Tensor,

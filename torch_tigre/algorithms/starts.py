@@ -41,7 +41,7 @@ def _multigrid(A: Projector, y: torch.Tensor) -> torch.Tensor:
     size = tuple(d * n / m for d, n, m in zip(scan.voxel_size, A.domain_shape, shape, strict=True))
     grids = shape, size, scan.panel_shape, scan.accuracy
     coarse = A._of(Scan.create(scan.parallel, *grids, scan.table, scan.curved))
-    sweeps = algebraic.relax(
+    sweeps = algebraic.sart_core(
         coarse,
         y,
         _multigrid(coarse, y),

@@ -8,7 +8,7 @@ from ..projector import Projector
 from .items import data_max, inverse_coverage, ratio
 
 
-def maximise(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.Tensor]:
+def mlem_core(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.Tensor]:
     """x *= Aᵀ(y / A x) / Aᵀ1. Negative data, which noise gives in air, counts as zero."""
     weights = inverse_coverage(A.T(torch.ones(A.range_shape, dtype=y.dtype, device=y.device)))
     y, x = y.clamp(min=0), x.clamp(min=0)

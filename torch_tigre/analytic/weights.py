@@ -28,7 +28,7 @@ from ..scan.algebra import (
     value,
 )
 from ..scan.core import Scan, Vectors
-from ..scan.reading import WIDEST_ARC
+from ..scan.recipes import WIDEST_ARC
 from . import coverage, doubts
 
 

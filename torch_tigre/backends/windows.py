@@ -11,12 +11,8 @@ from ..scan.core import Scan
 from . import tables
 from .kernels import TILES
 
-_REACH = {
-    "Siddon": 0.5,
-    "interpolated": 1.0,
-    "Joseph": 1.0,
-    "FDK": 0.0,
-}  # from a voxel's centre, in voxels
+# How far from a voxel's centre a ray can be and still see it, in voxels.
+_REACH = {"Siddon": 0.5, "interpolated": 1.0, "Joseph": 1.0, "FDK": 0.0}
 _TOO_MANY = 1 << 20
 
 

@@ -25,7 +25,7 @@ class ShardedProjector(Projector):
     All ranks must build it together, and make the same calls in the same order.
 
     Args:
-        geo, angles: the whole scan, as for `Projector`. It must be fixed, but for its filter.
+        geo, angles: the whole scan, as for `Projector`. It must be fixed; its filter may learn.
         group: a process group, or None for the default one.
         projection_type, gpuids, compute_on, max_memory, progress: as for `Projector`.
 

@@ -18,7 +18,7 @@ def plain(value: Any) -> Any:
     return listed(value) if isinstance(value, torch.Tensor) else value
 
 
-def _is_set(value: Any) -> bool:
+def is_set(value: Any) -> bool:
     return value is not None and bool(np.any(plain(value)))
 
 
@@ -39,7 +39,7 @@ class GridField:
             return self
         own = vars(geo).get(self.name)
         others = [stored(geo, kind + self.name[1:]) for kind in "nds" if kind != self.name[0]]
-        if _is_set(own) or not all(map(_is_set, others)):
+        if is_set(own) or not all(map(is_set, others)):
             return own
         first, second = (np.asarray(plain(other), float) for other in others)
         value = first * second if self.name[0] == "s" else second / first

@@ -9,7 +9,7 @@ from ..backends import tables
 from ..scan.algebra import bend_and_lift
 from ..scan.core import Part, Scan
 
-_REACH = 0.51  # voxels beyond a slab that the sampled models see, with room for rounding
+_MARGIN = 0.51  # voxels beyond a slab that the sampled models see, with room for rounding
 
 
 def rows_seen(scan: Scan, slices: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -17,7 +17,7 @@ def rows_seen(scan: Scan, slices: slice) -> tuple[np.ndarray, np.ndarray]:
     r, (nz, ny, nx), (nv, nu) = scan.derived(tables.rays), scan.volume_shape, scan.panel_shape
     spans = [(-(n // 2), n - n // 2) for n in (nx, ny)]
     spans.append((slices.start - nz // 2, slices.stop - nz // 2))
-    box = [(low - _REACH, high + _REACH) for low, high in spans]
+    box = [(low - _MARGIN, high + _MARGIN) for low, high in spans]
     corners = np.array(list(itertools.product(*box, [1]))).T
     scale = r.scale @ corners
     bounded = (scale > 1e-4).all(1)  # a slab that reaches the source's plane has no bounds

@@ -42,8 +42,8 @@ class Placement(NamedTuple):
         count = torch.cuda.device_count()
         if (device.index or 0) >= count:
             raise ValueError(
-                f"compute_on must name one of this machine's {count} GPUs, counted from 0, or the "
-                f"CPU; got {self.compute_on!r}. Leave it out to compute where the data is."
+                f"compute_on must name the CPU or a GPU, counted from 0, and torch sees {count} "
+                f"GPUs; got {self.compute_on!r}. Leave it out to compute where the data is."
             )
         return torch.device(
             "cuda", torch.cuda.current_device() if device.index is None else device.index

@@ -29,7 +29,7 @@ class GpuIds:
     def devices(self, devices: Iterable[int]) -> None:
         self._devices = list(devices)
 
-    def chosen(self) -> list[int] | None:
+    def _chosen(self) -> list[int] | None:
         """The GPUs that were picked, or None while any will do."""
         if self.name and torch.cuda._is_in_bad_fork():
             return self._devices
