@@ -1,7 +1,6 @@
 """Compile every variant of every CUDA kernel with NVRTC. It needs no GPU."""
 
 import ctypes
-import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import files
@@ -36,9 +35,9 @@ def complaints(job):
 
 
 jobs = [
-    (file, dict(zip(variants, values, strict=True)), architecture)
-    for file, variants in kernels.VARIANTS.items()
-    for values in itertools.product(*variants.values())
+    (file, constants, architecture)
+    for file in kernels.VARIANTS
+    for constants in kernels.variants(file)
     for architecture in ARCHITECTURES
 ]
 with ThreadPoolExecutor() as pool:

@@ -71,7 +71,7 @@ def test_ci_runs_each_shell_command(command):
         file, words = RUN_ELSEWHERE[command]
         assert words in read(file)
     else:
-        found = re.search(rf"^{re.escape(command)}( --.*)?$", read(".ci/run"), re.MULTILINE)
+        found = re.search(rf"^{re.escape(command)}( --.*| >.*)?$", read(".ci/run"), re.MULTILINE)
         assert found, "Run it in .ci/run, or in a test that RUN_ELSEWHERE names."
 
 

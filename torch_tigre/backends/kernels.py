@@ -1,6 +1,8 @@
 """The CUDA kernels' sources, and every set of constants that they are compiled with."""
 
+import itertools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,8 @@ VARIANTS: dict[str, dict[str, tuple[Any, ...]]] = {
     "planar_back": _PLANAR,
 }
 
+_ONLY = {"PARALLEL": "SIDDON", "PAIRS": "INTERPOLATED"}  # switches that bear on one model
+
 # Block shapes, which a kernel and its launch must agree on. Tuned on an H100.
 TILES: dict[str, dict[str, int]] = {
     "upright_forward": {"COLUMNS": 4, "VIEWS": 2, "SWEEP": 8},
@@ -48,6 +52,14 @@ TILES: dict[str, dict[str, int]] = {
     "oblique_back": {"SLICES": 8, "PITCH": 3},
     "planar_forward": {"VIEWS": 2},
 }
+
+
+def variants(file: str) -> Iterator[dict[str, Any]]:
+    """Every set of constants that a route can ask for."""
+    for values in itertools.product(*VARIANTS[file].values()):
+        constants = dict(zip(VARIANTS[file], values, strict=True))
+        if all(constants["MODEL"] == model for name, model in _ONLY.items() if constants.get(name)):
+            yield constants
 
 
 def source(file: str, constants: dict[str, Any]) -> str:
