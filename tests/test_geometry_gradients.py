@@ -57,16 +57,18 @@ def loss_of(call, geo, angles, device, dtype=torch.float64):
 
 
 def assert_slopes(loss, fields):
+    """Each field's gradient, along a random direction, to a tolerance that follows that field."""
     gradients = torch.autograd.grad(loss(fields), list(fields.values()), materialize_grads=True)
-    rounding = 2e-6 + 1e-7 * max(float(gradient.abs().max()) for gradient in gradients)
     still = {name: value.detach() for name, value in fields.items()}
     for (name, value), gradient in zip(still.items(), gradients, strict=True):
-        step = 1e-7 * torch.randn_like(value)
-        ahead, behind = (loss(still | {name: value + side * step}) for side in (1, -1))
+        assert gradient.isfinite().all(), name
+        direction = torch.randn_like(value) * value.abs().clamp(min=1)  # distances need long steps
+        ahead, behind = (loss(still | {name: value + side * direction}) for side in (1e-7, -1e-7))
         want = (ahead - behind).item() / 2e-7
-        assert float((gradient * step).sum()) / 1e-7 == pytest.approx(
-            want, rel=1e-5, abs=rounding
-        ), name
+        # The loss is rounded to about 1e-13, and the difference divides that by its step.
+        rounding = 2e-6 + 1e-7 * float(gradient.abs().max())
+        got = float((gradient * direction).sum())
+        assert got == pytest.approx(want, rel=1e-5, abs=rounding), name
 
 
 def all_fields(geo, angles):
@@ -99,7 +101,8 @@ def test_float32_agrees_with_float64(geo, call, device):
         for kind in ((device, torch.float32), ("cpu", torch.float64))
     )
     # On noise the slopes jump from cell to cell, and rounding moves a few samples across.
-    assert error(torch.hstack(got), torch.hstack(want)) < 2e-2
+    for name, first, second in zip(fields, got, want, strict=True):
+        assert error(first, second) < 2e-2, name
 
 
 @pytest.mark.parametrize("call", CALLS)
@@ -110,12 +113,9 @@ def test_finite_along_the_axes(mode, angle_type, call, device, dtype):
     angles = (np.arange(4) * np.pi / 2).astype(angle_type)
     fields = all_fields(geo, angles)
     loss_of(call, geo, angles, device, dtype)(fields).backward()
-    assert (
-        max(float(value.grad.abs().max()) for value in fields.values() if value.grad is not None)
-        < 1e4
-    )
-    assert fields["offOrigin"].grad.isfinite().all()
-    assert fields["angles"].grad.isfinite().all()
+    unused = ("DSO", "DSD") if mode == "parallel" else ()
+    for name in fields.keys() - unused:
+        assert (fields[name].grad.abs() < 1e4).all(), name
 
 
 def test_the_data_keeps_its_gradient_and_a_list_may_hold_tensors(device):

@@ -12,6 +12,7 @@ from scans import error, turn
 import torch_tigre as tt
 
 ANGLES = turn(5, 0.3)
+VERSIONS = [1]
 
 
 def geometry():
@@ -96,6 +97,72 @@ def test_a_stored_checkpoint_opens_with_default_torch_load():
     assert_whole_geometry(checkpoint["geo"])
     assert_whole_projector(checkpoint["A"])
     assert checkpoint["A.T"].T is checkpoint["A"]
+
+
+LOADERS = {"pickle": lambda path: pickle.loads(path.read_bytes()), "pt": torch.load}
+SUBSETS = {"A": [0, 1, 2, 3, 4], "subset": [4, 0, 2], "subset of a subset": [1, 3]}
+
+
+def learning():
+    """The objects of the files named `learned`, built anew."""
+    geo = geometry()
+    geo.offDetector = torch.nn.Parameter(torch.tensor([0.5, -0.25]))
+    geo.COR = torch.tensor(0.1, dtype=torch.float64, requires_grad=True)
+    A = tt.Projector(geo, torch.nn.Parameter(torch.tensor(ANGLES)), "interpolated", gpuids=[])
+    return {"A": A, "subset": A[[4, 0, 2]], "subset of a subset": A[1:][::2], "A.T": A.T}
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+@pytest.mark.parametrize("version", VERSIONS)
+def test_stored_learning_projectors_follow_their_parameters(version, kind):
+    stored, x = LOADERS[kind](STORED / f"learned-{version}.{kind}"), torch.randn(3, 4, 5).double()
+    A = stored["A"]
+    assert_whole_projector(A)
+    assert (
+        stored["subset"].whole is stored["A.T"].T is stored["subset of a subset"].whole.whole is A
+    )
+    A.angles.data += 0.2
+    matrix = torch.from_numpy(reference.interpolated(geometry(), ANGLES + 0.2))
+    want = (matrix @ x.flatten()).view(5, 4, 7)
+    assert error(stored["A.T"](want).flatten(), want.flatten() @ matrix) < 1e-12
+    for name, views in SUBSETS.items():
+        y = stored[name](x)
+        assert error(y, want[views]) < 1e-12
+        (gradient,) = torch.autograd.grad(y.sum(), A.angles)
+        assert gradient.nonzero().flatten().tolist() == sorted(views)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_stored_state_dicts_load_into_new_projectors(version):
+    stored = torch.load(STORED / f"learned-{version}.pt")
+    for name, module in learning().items():
+        for parameter in module.parameters():
+            parameter.data.zero_()
+        module.load_state_dict(stored[f"state of {name}"])
+        offset, angles = module.parameters()
+        assert (offset.tolist(), angles.tolist()) == ([0.5, -0.25], ANGLES.tolist())
+
+
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="a later torch wrote the archive")
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_graph_runs_and_has_derivatives(version, parts):
+    graph = torch.export.load(STORED / f"graph-{version}.pt2").module()
+    A, B, x = projector(), tt.Projector(geometry(), ANGLES, "Joseph"), torch.randn(3, 3, 4, 5)
+
+    def anew(x):
+        y, window = A(x), torch.linspace(1, 0.2, 4, dtype=torch.float64)
+        filtered = A.fdk(y, cutoff=0.8, parker=False, dowang=True), A.fdk(y, filter=window)
+        return y, A.T(y), A.Atb(y), *filtered, B(x), B.T(y), B.fdk(y)
+
+    x = x.double()
+    got = graph(x)
+    assert any(part for part, _ in parts)  # B was traced with compute_on
+    matrix = torch.from_numpy(reference.interpolated(geometry(), ANGLES))
+    assert error(got[0].flatten(1), x.flatten(1) @ matrix.T) < 1e-12
+    assert_same(got, anew(x), 1e-12)
+    assert_same(torch.func.jvp(graph, (x,), (x,))[1], anew(x), 1e-12)
+    for i in range(len(got)):
+        assert_same(*(both_ways(lambda x, f=f, i=i: f(x)[i], x) for f in (graph, anew)), 1e-12)
 
 
 def test_a_stored_projector_keeps_its_placement(parts, capsys):
