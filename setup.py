@@ -1,29 +1,55 @@
 """Builds the CPU back end. The CUDA kernels ship as source and are compiled on first use."""
 
 import os
+import runpy
 import sys
 from glob import glob
+from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
 
 # Without contraction an expression rounds alike wherever it is inlined: see mad() in csrc/core.h.
 POSIX = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-pthread"]
 WINDOWS = sys.platform == "win32"
+REGISTRY = "torch_tigre/_models.py"
+
+
+class BuildWithModels(build_ext):
+    """Writes the header through which the extension finds each registered model by its name."""
+
+    def build_extension(self, extension):
+        models = runpy.run_path(REGISTRY)["MODELS"].values()
+        lines = [f'#include "models/{model.header}"' for model in models]
+        lines += ["template <class Work>", "bool with_model(std::string_view name, Work work) {"]
+        for model in models:
+            lines.append(
+                f'  if (name == "{model.name}") return work(tt::{model.struct}{{}}), true;'
+            )
+        folder = Path(self.build_temp)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "registered_models.h").write_text("\n".join([*lines, "  return false;", "}", ""]))
+        extension.include_dirs += [str(folder), "csrc"]
+        super().build_extension(extension)
+
 
 setup(
+    cmdclass={"build_ext": BuildWithModels},
     packages=[
         *find_packages(include=["torch_tigre*"]),
-        "torch_tigre.csrc",
-        "torch_tigre.csrc.cuda",
+        *(
+            ".".join(("torch_tigre", *Path(folder).parts))
+            for folder in glob("csrc/**/", recursive=True)
+        ),
     ],
     package_dir={"torch_tigre.csrc": "csrc"},
     package_data={"torch_tigre": ["py.typed"], "": ["*.h", "*.cu"]},
     include_package_data=False,
     ext_modules=[
         Extension(
-            "torch_tigre.backends._cpu",
+            "torch_tigre._backends._cpu",
             sources=["csrc/cpu/module.cpp"],
-            depends=sorted(glob("csrc/*.h") + glob("csrc/cpu/*.h")),
+            depends=[REGISTRY, *sorted(glob("csrc/**/*.h", recursive=True))],
             define_macros=[("Py_LIMITED_API", "0x030A0000")],
             extra_compile_args=["/std:c++17", "/O2"] if WINDOWS else POSIX,
             extra_link_args=[] if WINDOWS else ["-pthread"],

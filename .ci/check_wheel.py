@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import torch_tigre as tt
-from torch_tigre.backends import kernels
+from torch_tigre._nvrtc.sources import Source
 
 checkout = Path(sys.argv[1]).resolve()
 assert checkout not in Path(tt.__file__).resolve().parents, tt.__file__
@@ -16,11 +16,12 @@ assert checkout not in Path(tt.__file__).resolve().parents, tt.__file__
 geo = tt.Geometry(DSO=1000, DSD=2000, nVoxel=11, dVoxel=1, nDetector=11, dDetector=2)
 torch.testing.assert_close(tt.Ax(torch.ones(11, 11, 11), geo, [0.0])[0, 5, 5].item(), 11.0)
 
-assert set(kernels.VARIANTS) == {path.stem for path in checkout.glob("csrc/cuda/*.cu")}
-for file in kernels.VARIANTS:
-    assert "__global__" in kernels.source(file, {}), file
+folder = checkout / "csrc" / "cuda"
+assert {folder / source.file for source in Source.every} == set(folder.rglob("*.cu"))
+for source in Source.every:
+    assert all("__global__" in source.text(each) for each in source.variants()), source.file
 
 shipped = [str(path) for path in files("torch_tigre")]
 assert "torch_tigre/py.typed" in shipped
 assert not [path for path in shipped if "walnut" in path or path.endswith(".npz")]
-print(f"The wheel runs, and holds all {len(kernels.VARIANTS)} CUDA sources")
+print(f"The wheel runs, and holds all {len(Source.every)} CUDA sources")

@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import files
 
-from torch_tigre.backends import kernels
+from torch_tigre._nvrtc.sources import Source
 
 ARCHITECTURES = sys.argv[1:] or ["sm_75", "sm_90", "sm_120"]
 
@@ -20,24 +20,28 @@ builtins, nvrtc = library("libnvrtc-builtins.so"), library("libnvrtc.so")
 
 def complaints(job):
     """The compiler's errors and warnings, under the job's name."""
-    file, constants, architecture = job
+    source, constants, architecture = job
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
-    code = kernels.source(file, constants).encode()
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), code, f"{file}.cu".encode(), 0, None, None)
-    options = [o.encode() for o in (*kernels.OPTIONS, "-ftz=true", f"-arch={architecture}")]
+    code = source.text(constants).encode()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), code, source.file.encode(), 0, None, None)
+    options = [o.encode() for o in (*source.options, "-ftz=true", f"-arch={architecture}")]
     array = (ctypes.c_char_p * len(options))(*options)
     status = nvrtc.nvrtcCompileProgram(program, len(options), array)
     nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
     log = ctypes.create_string_buffer(size.value)
     nvrtc.nvrtcGetProgramLog(program, log)
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    return f"{job}: status {status}\n{log.value.decode()}" if status or log.value else ""
+    return (
+        f"{source.file} {constants} {architecture}: status {status}\n{log.value.decode()}"
+        if status or log.value
+        else ""
+    )
 
 
 jobs = [
-    (file, constants, architecture)
-    for file in kernels.VARIANTS
-    for constants in kernels.variants(file)
+    (source, constants, architecture)
+    for source in Source.every
+    for constants in source.variants()
     for architecture in ARCHITECTURES
 ]
 with ThreadPoolExecutor() as pool:

@@ -14,7 +14,7 @@ from measure import median_time, wall_time
 
 import torch_tigre as tt
 from torch_tigre import algorithms
-from torch_tigre.arrays import default_device
+from torch_tigre._core.arrays import default_device
 
 SIZE, VIEWS = 256, 50
 

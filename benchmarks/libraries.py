@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 import torch_tigre as tt
-from torch_tigre.scan.reading import read_scan
 
 
 def ours(work, x, y):
@@ -54,23 +53,21 @@ def astra(work, x, y):
     """Its one backprojector is voxel-driven. It is the yardstick for both of ours."""
     import astra
 
-    scan = read_scan(work.geo, work.angles)
-    (nz, ny, nx), (nv, nu), w = scan.volume_shape, scan.panel_shape, scan.vectors
+    scan = tt.VectorGeometry.from_geometry(work.geo, work.angles)
+    (nz, ny, nx), (nv, nu), w = work.volume, work.panel, scan
     ends = [
-        s * n * d / 2
-        for n, d in zip((nx, ny, nz), scan.voxel_size[::-1], strict=True)
-        for s in (-1, 1)
+        s * n * d / 2 for n, d in zip((nx, ny, nz), scan.dVoxel[::-1], strict=True) for s in (-1, 1)
     ]
     if nz == 1:  # in 2D, its rows run down
         module, x, y = astra.projector, x[:, 0].flip(1), y[:, :, 0]
-        vectors = np.hstack([v[:, :2] for v in w[:3]])
+        vectors = np.hstack([v[:, :2] for v in np.hsplit(w.to_astra(), 4)[:3]])
         beam = astra.create_proj_geom("fanflat_vec", nu, vectors)
         grid = astra.create_vol_geom(ny, nx, *ends[:4])
         projector = astra.create_projector("cuda" if x.is_cuda else "line_fanflat", beam, grid)
     else:
         module, y = astra.projector3d, y.transpose(1, 2).contiguous()
-        kind = "parallel3d_vec" if scan.parallel else "cone_vec"
-        beam = astra.create_proj_geom(kind, nv, nu, np.hstack(w[:4]))
+        kind = "parallel3d_vec" if scan.direction is not None else "cone_vec"
+        beam = astra.create_proj_geom(kind, nv, nu, w.to_astra())
         grid = astra.create_vol_geom(ny, nx, nz, *ends)
         projector = astra.create_projector("cuda3d", beam, grid)
     volumes, projections = torch.zeros_like(x), torch.zeros_like(y)
@@ -92,7 +89,7 @@ def astra(work, x, y):
             accumulate_FDK(projector, *ids)
             astra.data3d.delete(list(ids))
 
-    has_fdk = work.circular and nz > 1 and not scan.parallel
+    has_fdk = work.circular and nz > 1 and scan.direction is None
     return {"Ax": forward, "A.T": back, "Atb": back} | ({"fdk": fdk} if has_fdk else {})
 
 
@@ -100,12 +97,12 @@ def diffct(work, x, y):
     np.row_stack = np.vstack  # which its Numba still needs
     from diffct import Projector
 
-    scan = read_scan(work.geo, work.angles)
-    if scan.parallel:  # it has no native kernel for these
+    scan = tt.VectorGeometry.from_geometry(work.geo, work.angles)
+    if scan.direction is not None:  # it has no native kernel for these
         return {}
-    w, pitch = scan.vectors, float(work.geo.dDetector[1])
+    w, pitch = scan, float(work.geo.dDetector[1])
     vectors = [x.new_tensor(v) for v in (w.source, w.centre, w.u / pitch, w.v / pitch)]
-    sizes = {"detector_spacing": pitch, "voxel_spacing": scan.voxel_size[2]}
+    sizes = {"detector_spacing": pitch, "voxel_spacing": scan.dVoxel[2]}
     if work.volume[0] == 1:
         vectors = tuple(v[:, :2].contiguous() for v in vectors[:3])
         A = Projector(vectors, work.volume[1:], work.panel[1], beam="fan", **sizes)
@@ -119,11 +116,11 @@ def leap(work, x, y):
     """Its default backprojector is nearly a transpose, and its voxel-driven one stands for Atb."""
     from leapctype import tomographicModels
 
-    scan = read_scan(work.geo, work.angles)
-    if scan.parallel:
+    scan = tt.VectorGeometry.from_geometry(work.geo, work.angles)
+    if scan.direction is not None:
         return {}
-    (nz, ny, nx), (nv, nu), w = scan.volume_shape, scan.panel_shape, scan.vectors
-    model, pitch, voxel = tomographicModels(), float(work.geo.dDetector[1]), scan.voxel_size[0]
+    (nz, ny, nx), (nv, nu), w = work.volume, work.panel, scan
+    model, pitch, voxel = tomographicModels(), float(work.geo.dDetector[1]), scan.dVoxel[0]
     panel = work.views, nv, nu, voxel if nz == 1 else pitch, pitch
     if modular := bool(work.tilt or work.changes):
         vectors = w.source, w.centre, w.v / pitch, w.u / pitch

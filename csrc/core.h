@@ -69,6 +69,23 @@ TT_INLINE R blend(R low, R high, R fraction) {
   return mad(fraction, high - low, low);
 }
 
+// 1 / x, where a few units in the last place do not matter.
+template <class R>
+TT_INLINE R quick_inverse(R x) {
+#ifdef __CUDACC__
+  if (sizeof(R) == sizeof(float)) return __fdividef(1, x);
+#endif
+  return 1 / x;
+}
+
+TT_INLINE double not_a_number() {
+#ifdef __CUDACC__
+  return __longlong_as_double(0x7ff8000000000000LL);
+#else
+  return NAN;
+#endif
+}
+
 template <class A>
 TT_INLINE void exchange(A& a, A& b) {
   A old = a;
@@ -78,19 +95,6 @@ TT_INLINE void exchange(A& a, A& b) {
 
 TT_INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
-// The data in hand. It may be some of a scan's slices and rows, and keeps the coordinates of the
-// whole, so that every part computes the same rays. Mirrored by GRID in backends/tables.py.
-struct Grid {
-  int nx, ny, nz, nu, nv, views;
-  int bottom;                     // z of the first slice's lower face
-  int twice_middle_row;           // the panel's middle, counted from the first row in hand
-  int whole_nz, whole_nv;         // these set the scale of rounding errors
-  double size_x, size_y, size_z;  // of a voxel, in the user's unit
-  double step;                    // between samples of the interpolated model, in voxels
-
-  TT_INLINE float middle_row() const { return 0.5f * twice_middle_row; }  // exact
-};
-
 template <class R>
 struct Vec {
   R x, y, z;
@@ -98,6 +102,58 @@ struct Vec {
   TT_INLINE Vec operator+(Vec p) const { return {x + p.x, y + p.y, z + p.z}; }
   TT_INLINE R dot(Vec p) const { return mad(x, p.x, mad(y, p.y, z * p.z)); }
 };
+
+// Measures a step that is given in voxels, in the user's unit. It is the upper triangular matrix
+// that takes the step to a frame at right angles. Its diagonal is the voxel's size, and the rest is
+// zero unless the grid is sheared.
+template <class R>
+struct Metric {
+  R xx, xy, xz, yy, yz, zz;
+
+  TT_INLINE Vec<R> operator()(Vec<R> d) const {
+    return {mad(xz, d.z, mad(xy, d.y, xx * d.x)), mad(yz, d.z, yy * d.y), zz * d.z};
+  }
+
+  TT_INLINE R square(Vec<R> d) const {
+    const Vec<R> e = (*this)(d);
+    return e.x * e.x + e.y * e.y + e.z * e.z;
+  }
+
+  // The derivative of the length of d.
+  TT_INLINE Vec<R> slope(Vec<R> d) const {
+    const Vec<R> e = (*this)(d) * (1 / sqrt(square(d)));
+    return {xx * e.x, xy * e.x + yy * e.y, xz * e.x + yz * e.y + zz * e.z};
+  }
+};
+
+// The data in hand. It may be some of a scan's slices and rows, and keeps the coordinates of the
+// whole, so that every part computes the same rays. Mirrored by _backends/grid.py.
+struct Grid {
+  int nx, ny, nz, nu, nv, views;
+  int bottom;               // z of the first slice's lower face
+  int twice_middle_row;     // the panel's middle, counted from the first row in hand
+  int whole_nz, whole_nv;   // these set the scale of rounding errors
+  unsigned items_per_scan;  // so many items of the batch in a row share one table of views
+  float reach;              // how far from a voxel's centre the model's rays see it, in voxels
+  Metric<float> rounded;
+  Metric<double> exact;
+  double step;  // between samples of the interpolated model, in voxels
+
+  TT_INLINE float middle_row() const { return 0.5f * twice_middle_row; }  // exact
+
+  // Where an item's views begin in the tables, which are [scan][view].
+  TT_INLINE unsigned first_view(Long item) const { return unsigned(item) / items_per_scan * views; }
+
+  template <class R>
+  TT_INLINE const Metric<R>& metric() const {
+    if constexpr (sizeof(R) == sizeof(float)) {
+      return rounded;
+    } else {
+      return exact;
+    }
+  }
+};
+static_assert(sizeof(Grid) == 128, "_backends/grid.py packs these fields");
 
 template <class R>
 struct alignas(16) Affine {
@@ -127,20 +183,19 @@ struct Ray {
   R start;
 
   // In the user's unit, for each unit of t.
-  TT_INLINE R length(const Grid& g) const {
-    R x = direction.x * R(g.size_x), y = direction.y * R(g.size_y), z = direction.z * R(g.size_z);
-    return sqrt(x * x + y * y + z * z);
-  }
+  TT_INLINE R length(const Grid& g) const { return sqrt(g.metric<R>().square(direction)); }
 };
 
-// One view, cone or parallel. Built by `poses` in torch_tigre/backends/tables.py.
+// One view, cone or parallel. Built by `_rays` in torch_tigre/_backends/tables.py.
 template <class R>
 struct Pose {
   Field<R> origin, direction;
   R start;
   // A curved panel is described by the flat one that touches its middle. Its columns are `bend`
   // radians apart (0 if it is flat), and its middle row is `lift` rows from the source's level.
-  R bend, lift, unused[3];
+  R bend, lift;
+  R unusable;  // 1 if this stands in for a view that is no geometry, whose results must be NaN
+  R padding[2];
   // A point projects to the pixel (column / scale, row / scale), if scale > 0.
   Affine<R> column, row, scale;
   Affine<R> depth;  // distance from the source along the central ray, over DSO; 1 if parallel
@@ -174,6 +229,11 @@ struct Pose {
   }
 };
 
+// _backends/tables.py writes a Pose as 40 numbers, in the order of its fields.
+[[maybe_unused]] constexpr int POSE = 40;
+static_assert(sizeof(Pose<float>) == POSE * sizeof(float) &&
+              sizeof(Pose<double>) == POSE * sizeof(double));
+
 // The voxels [low, high) of one axis, in centred coordinates, and their stride in memory.
 template <class Index>
 struct Range {
@@ -195,6 +255,23 @@ struct Box {
 
   TT_INLINE Index first_offset() const {
     return x.low * x.stride + y.low * y.stride + z.low * z.stride;
+  }
+
+  // One of `pieces` slabs into which the box is cut across the major axis of `direction`. A ray's
+  // integral is the sum over them, since no model's weights depend on the box.
+  template <class R>
+  TT_INLINE Box piece(Vec<R> direction, int which, int pieces) const {
+    const R dx = fabs(direction.x), dy = fabs(direction.y), dz = fabs(direction.z);
+    const int axis = dz > greater(dx, dy) ? 2 : dy > dx;
+    auto cut = [&](Range<Index> range, bool major) {
+      const int count = range.high - range.low;
+      return major ? Range<Index>{range.low + count * which / pieces,
+                                  range.low + count * (which + 1) / pieces, range.stride}
+                   : range;
+    };
+    Box result = *this;
+    result.x = cut(x, axis == 0), result.y = cut(y, axis == 1), result.z = cut(z, axis == 2);
+    return result;
   }
 };
 

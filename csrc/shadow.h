@@ -9,9 +9,9 @@ struct Shadow {
   int u_begin, u_end, v_begin, v_end;
 };
 
-template <class Model, class R, class Index>
+template <class R, class Index>
 TT_INLINE Shadow shadow(const Pose<R>& pose, const Box<Index>& box, const Grid& g) {
-  R reach = R(Model::reach + 0.01);  // the excess covers rounding
+  R reach = R(g.reach - 0.49f);  // beyond a voxel's faces, and 0.01 more for rounding
   R u_low = R(1e30), u_high = R(-1e30), v_low = R(1e30), v_high = R(-1e30);
   int behind = 0;
   for (int corner = 0; corner < 8; ++corner) {

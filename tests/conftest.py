@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from torch_tigre import backends
+from torch_tigre import _backends as backends
 
 settings.register_profile(
     "quick",

@@ -1,16 +1,17 @@
 """TIGRE's CT operators as PyTorch operators."""
 
 from . import algorithms, distributed, interop, noise, phantoms, trajectories, utilities
-from .functional import Atb, Ax, fbp, fdk
+from ._adapters import Projector2D as Projector2D  # for pickle
+from ._adapters import TransposedProjector as TransposedProjector  # for pickle
+from ._geometry.presets import fan_geometry_default, geometry, geometry_default
+from ._geometry.tigre_geometry import Geometry
+from ._geometry.vector_geometry import VectorGeometry
+from .functional import Atb, Ax, fbp, fdk, project_rays
 from .plotting import plot_geometry, plotImg, plotimg, plotProj, plotproj, plotSinogram
 from .projector import Projector
-from .projector import TransposedProjector as TransposedProjector  # for pickle
-from .scan.presets import fan_geometry_default, geometry, geometry_default
-from .scan.tigre_geometry import Geometry
-from .scan.vector_geometry import VectorGeometry
 from .utilities.CTnoise import add as add  # TIGRE has it here too
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Atb",
     "Ax",
@@ -33,6 +34,7 @@ __all__ = [
     "plot_geometry",
     "plotimg",
     "plotproj",
+    "project_rays",
     "trajectories",
     "utilities",
 ]

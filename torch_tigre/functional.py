@@ -1,15 +1,41 @@
-"""TIGRE's three functions. They read the geometry afresh at each call."""
+"""The operators as functions. They read the geometry afresh at each call."""
 
+from collections.abc import Callable
 from typing import Any
 
-from . import operators
-from .arrays import Array
-from .scan.reading import read
-from .streaming import placement
-from .untraced import untraced
+import torch
+
+from ._adapters import Projector2D
+from ._compat.torch_internals import untraced
+from ._core import arrays
+from ._core.arrays import Array
+from ._execution import placement
+from ._geometry.reading import VOLUME_FIELDS, read, read_volume
+from ._geometry.record import by_vectors, stored
+from ._ops import operators, ray_list
+from .projector import Projector
 
 
 @untraced
+def _run(
+    operator: Callable[..., torch.Tensor],
+    data: Any,
+    geo: Any,
+    angles: Any,
+    keywords: tuple[Any, Any, Any, Any],
+    *arguments: Any,
+) -> Any:
+    gpuids, *others = keywords
+    wanted = placement.requested(*others, gpuids)  # type: ignore[call-arg]
+    recipe, live = read(geo, angles)
+
+    def run(x: torch.Tensor, places: placement.Placement | None) -> torch.Tensor:
+        scan = recipe.scan(live, x.device, operator is operators.reconstruct)
+        return operator(x, scan, places, *arguments)
+
+    return placement.on_any_array(run, data, recipe, gpuids, wanted)
+
+
 def Ax(
     img: Array,
     geo: Any,
@@ -26,7 +52,8 @@ def Ax(
     Args:
         img: (..., nz, ny, nx). A tensor, a CuPy array or a NumPy array.
         geo: a `Geometry`, any object with TIGRE's attributes, or a `VectorGeometry`.
-        angles: radians, as (views,), or (views, 3) for ZYZ Euler angles. None with vectors.
+        angles: radians, as (views,), or (views, 3) for ZYZ Euler angles. For a batch of scans,
+            (..., views, 1) or (..., views, 3). None with vectors.
         projection_type: "Siddon" (exact, for constant voxels), "interpolated" (trilinear samples)
             or "Joseph" (one bilinear sample a slab).
         gpuids: where NumPy data is computed: on the first GPU listed, or for `[]` on the CPU.
@@ -36,21 +63,14 @@ def Ax(
         progress: show a bar that counts the pieces.
 
     Returns:
-        (..., views, nv, nu), of the input's kind and on its device.
+        (..., views, nv, nu), of the input's kind and on its device. The leading axes are the
+        input's and the geometry's, broadcast.
     """
     model = operators.projection_model(projection_type)
-    where = placement.name(compute_on, max_memory, progress, gpuids)
-    scan, table = read(geo, angles)
-    return placement.apply(
-        lambda x, where: operators.project(x, scan.key, where, model, table),
-        img,
-        scan,
-        gpuids,
-        where,
-    )
+    keywords = gpuids, compute_on, max_memory, progress
+    return _run(operators.project, img, geo, angles, keywords, model)
 
 
-@untraced
 def Atb(
     projections: Array,
     geo: Any,
@@ -76,18 +96,10 @@ def Atb(
         (..., nz, ny, nx), of the input's kind and on its device.
     """
     model = operators.backprojection_model(backprojection_type, projection_type, "Siddon")
-    where = placement.name(compute_on, max_memory, progress, gpuids)
-    scan, table = read(geo, angles)
-    return placement.apply(
-        lambda y, where: operators.backproject(y, scan.key, where, model, table),
-        projections,
-        scan,
-        gpuids,
-        where,
-    )
+    keywords = gpuids, compute_on, max_memory, progress
+    return _run(operators.backproject, projections, geo, angles, keywords, model)
 
 
-@untraced
 def fdk(
     proj: Array,
     geo: Any,
@@ -106,7 +118,8 @@ def fdk(
 
     Args:
         proj: line integrals, (..., views, nv, nu).
-        geo, angles, gpuids, compute_on, max_memory, progress: as for `Ax`.
+        geo, angles: as for `Ax`. `geo` may be a `Projector`, with `angles=None`.
+        gpuids, compute_on, max_memory, progress: as for `Ax`. They override a `Projector`'s own.
         filter: "ram_lak", "shepp_logan", "cosine", "hamming" or "hann"; or a tensor, which may be
             learned: a window of any length from zero frequency to Nyquist. By default
             `geo.filter`, or else "ram_lak".
@@ -117,16 +130,73 @@ def fdk(
     Returns:
         Attenuation per unit length, (..., nz, ny, nx), of the input's kind and on its device.
     """
-    where = placement.name(compute_on, max_memory, progress, gpuids)
-    scan, table = read(geo, angles)
-    options = getattr(geo, "filter", None) if filter is None else filter, cutoff, parker, dowang
-    return placement.apply(
-        lambda y, where: operators.reconstruct(y, scan.key, where, *options, table),
-        proj,
-        scan,
-        gpuids,
-        where,
-    )
+    keywords = gpuids, compute_on, max_memory, progress
+    if isinstance(geo, Projector2D):
+        options: dict[str, Any] = {
+            "filter": filter,
+            "cutoff": cutoff,
+            "parker": parker,
+            "dowang": dowang,
+        }
+        return projector_in(geo.projector, angles, *keywords).as_2d().fdk(proj, **options)
+    if isinstance(geo, Projector):
+        A = projector_in(geo, angles, *keywords)
+        return A.fdk(proj, filter=filter, cutoff=cutoff, parker=parker, dowang=dowang)
+    window = getattr(geo, "filter", None) if filter is None else filter
+    return _run(operators.reconstruct, proj, geo, angles, keywords, window, cutoff, parker, dowang)
 
 
 fbp = fdk
+
+
+def projector_in(
+    A: Projector, angles: Any, gpuids: Any, compute_on: Any, max_memory: Any, progress: Any
+) -> Projector:
+    """The projector that was passed in place of a geometry, placed as the keywords say."""
+    if angles is not None:
+        raise ValueError(
+            f"angles must be None when geo is a Projector, which has its own; got "
+            f"{type(angles).__name__}. Pass later arguments by name, such as niter=."
+        )
+    if gpuids is None and compute_on is None and max_memory is None and progress is False:
+        return A
+    return A._placed_by(gpuids, compute_on, max_memory, progress)
+
+
+def project_rays(
+    x: Array, origins: Any, directions: Any, geo: Any, projection_type: str = "Siddon"
+) -> Array:
+    """Integrate volumes along any half lines. It has gradients for the volumes and for the rays.
+
+    Args:
+        x: (..., nz, ny, nx). A tensor, a CuPy array or a NumPy array.
+        origins: where the rays start, as (x, y, z) from the volume's centre, or with an `affine` in
+            the world. The shape is (..., n, 3), or (3,) if all share one.
+        directions: likewise. They may have any length but zero.
+        geo: a geometry or a `Projector`. Only its volume's grid and its `accuracy` are read.
+        projection_type: as for `Ax`.
+
+    Returns:
+        (..., n), of the volumes' kind and on their device. The leading axes are the volumes' and
+        the rays', broadcast.
+    """
+    model = operators.projection_model(projection_type)
+    if isinstance(geo, Projector2D):
+        x, geo = geo._as_volumes(x), geo.projector
+    if torch.compiler.is_dynamo_compiling() and isinstance(x, torch.Tensor):
+        return _traced_rays(x, origins, directions, geo, model)
+    is_projector = isinstance(geo, Projector)
+    layout = ray_list.volume_of(geo._source.layout) if is_projector else read_volume(geo)
+    return arrays.apply(lambda v: ray_list.integrate(v, origins, directions, layout, model), x)
+
+
+def _traced_rays(x: torch.Tensor, origins: Any, directions: Any, geo: Any, model: str) -> Any:
+    from ._ops import tracing
+
+    if isinstance(geo, Projector):
+        return tracing.project_rays_of_projector(x, origins, directions, geo._source.key, model)
+    names = (*VOLUME_FIELDS, "affine") if by_vectors(geo) else VOLUME_FIELDS
+    fields = {name: stored(geo, name) for name in names}
+    accuracy = fields.pop("accuracy") or 0
+    grid = {n: torch.as_tensor(v, dtype=torch.float64) for n, v in fields.items() if v is not None}
+    return tracing.project_rays_of_geometry(x, origins, directions, grid, accuracy, model)

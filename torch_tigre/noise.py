@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import arrays
-from .arrays import Array
+from ._core import arrays
+from ._core.arrays import Array
 
 __all__ = ["add", "counts"]
 

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from ._core.layout import Layout
+from ._core.scan import VIEW, Scan
+from ._geometry.rays import rays_of
+from ._geometry.reading import read_scan, read_volume
 from .errors import one_of, whole_number
-from .scan.algebra import bend_and_lift
-from .scan.reading import read_scan, volume_grid
 
 __all__ = ["Ellipsoids", "shepp_logan"]
 
@@ -50,7 +52,7 @@ HEADS = {"toft_schabel": _TOFT_SCHABEL, "yu_ye_wang": _YU_YE_WANG, "kak_slaney":
 
 
 class Ellipsoids:
-    """A sum of uniform ellipsoids, placed from the volume's centre.
+    """A sum of uniform ellipsoids, placed from the volume's centre, or with an `affine` in the world.
 
     Args:
         rows: one a body: (μ, x, y, z, radius), or (μ, x, y, z, a, b, c) with semi-axes along x, y
@@ -76,12 +78,13 @@ class Ellipsoids:
         A relative phantom on a single slice is its section at z = 0.
         """
         samples = whole_number("samples", samples, 1)
-        shape, step = volume_grid(geo)
+        layout = read_volume(geo)
+        shape, step = layout.volume_shape, layout.voxel_size
         result = _zeros(shape, device, dtype)
         within = (np.arange(samples) + 0.5) / samples - 0.5
         heights = np.zeros(1) if self.relative and shape[0] == 1 else within
         axes = [_centred(n, result.device) * d for n, d in zip(shape, step, strict=True)]
-        for value, centre, to_ball in self._bodies(np.multiply(shape, step)):
+        for value, centre, to_ball in self._bodies(layout):
             box = _bounds(centre, to_ball, np.array(shape), np.array(step))
             if not result[box].numel():
                 continue
@@ -109,39 +112,44 @@ class Ellipsoids:
         device: torch.device | str | None = None,
         dtype: torch.dtype = torch.float32,
     ) -> torch.Tensor:
-        """(views, nv, nu): the exact integral along each ray of `Ax`, outside the volume too."""
+        """(..., views, nv, nu): the exact integral along each ray of `Ax`, outside the volume too."""
         scan = read_scan(geo, angles)
-        result = _zeros(scan.projection_shape, device, dtype)
-        size = np.multiply(scan.volume_shape, scan.voxel_size)
-        on_device = functools.partial(torch.tensor, device=result.device)
-        bodies = [(value, on_device(c), on_device(m)) for value, c, m in self._bodies(size)]
-        rows, columns = (_centred(n, result.device) for n in scan.panel_shape)
-        vectors = (on_device(v)[:, None, None] for v in scan.vectors[:4])
-        views = max(1, _CHUNK // result[0].numel())
-        for part, source, panel, u, v in zip(
-            *(t.split(views) for t in (result, *vectors)), strict=True
-        ):
-            row = panel + columns[:, None] * u
-            if scan.curved:
-                bend, lift = bend_and_lift(panel - source, u, v)
-                turned, radius = columns[:, None] * bend, panel - source - lift * v
-                row = panel + (turned.cos() - 1) * radius + turned.sin() / bend * u
-            pixels = row + rows[:, None, None] * v
-            starts, steps = (pixels, source) if scan.parallel else (source, pixels - source)
-            total = torch.zeros_like(part, dtype=torch.float64)
+        result = _zeros((*scan.batch_shape, *scan.projection_shape), device, dtype)
+        layout, on_device = scan.layout, functools.partial(torch.tensor, device=result.device)
+        axes, bodies = _axes(layout), []
+        for value, centre, to_ball in self._bodies(layout):
+            in_the_world = axes @ centre + layout.centre, np.linalg.inv(axes).T @ to_ball
+            bodies.append((value, *map(on_device, in_the_world)))
+        vectors, images = scan.vectors.reshape(-1, VIEW), result.view(-1, *scan.panel_shape)
+        views = max(1, _CHUNK // images[0].numel())
+        for first in range(0, len(images), views):
+            part = Scan(layout, on_device(vectors[first : first + views]))
+            starts, steps = rays_of(part, None, result.device)
+            total = torch.zeros_like(starts[..., 0])
             for value, centre, to_ball in bodies:
                 middle, half = _chords((starts - centre) @ to_ball, steps @ to_ball)
-                ahead = half if scan.parallel else torch.minimum(half, middle)  # of the source
+                ahead = half if layout.parallel else torch.minimum(half, middle)  # of the source
                 total.add_((half + ahead).clamp_(min=0), alpha=value)
-            part.copy_(total * torch.linalg.vector_norm(steps, dim=-1))
+            images[first : first + views] = total
         return result
 
-    def _bodies(self, size: np.ndarray) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
-        """For each body: its value, its centre, and the map of row vectors onto the unit ball."""
-        unit = size[::-1] / 2 if self.relative else np.ones(3)
+    def _bodies(self, layout: Layout) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
+        """For each body: its value, its centre, and the map of row vectors onto the unit ball.
+
+        They are along the grid's own axes, from its centre.
+        """
+        half_widths = np.multiply(layout.volume_shape, layout.voxel_size)[::-1] / 2
         for row in self.rows:
-            axes = _turn(0, 1, row[7]) @ _turn(2, 0, row[8]) @ _turn(0, 1, row[9])
-            yield float(row[0]), row[1:4] * unit, axes / row[4:7] / unit[:, None]
+            to_ball = _turn(0, 1, row[7]) @ _turn(2, 0, row[8]) @ _turn(0, 1, row[9]) / row[4:7]
+            if self.relative:
+                yield float(row[0]), row[1:4] * half_widths, to_ball / half_widths[:, None]
+            else:
+                axes = _axes(layout)
+                yield (
+                    float(row[0]),
+                    np.linalg.solve(axes, row[1:4] - layout.centre),
+                    axes.T @ to_ball,
+                )
 
 
 def shepp_logan(variant: str = "toft_schabel") -> Ellipsoids:
@@ -156,6 +164,11 @@ def shepp_logan(variant: str = "toft_schabel") -> Ellipsoids:
     if table is _TOFT_SCHABEL:  # whose centres turn with their bodies
         centre = np.array([_turn(0, 1, a) @ c for a, c in zip(angle, centre, strict=True)])
     return Ellipsoids(np.c_[table[:, 9], centre, table[:, :3], angle], relative=True)
+
+
+def _axes(layout: Layout) -> np.ndarray:
+    """The directions of the grid's x, y and z axes, as columns."""
+    return layout.steps / layout.voxel_size[::-1]
 
 
 def _full_row(row: Any) -> list[float]:

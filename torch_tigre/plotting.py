@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import arrays
+from ._core import arrays
+from ._core.scan import Scan, View
+from ._geometry.fields import numbers
+from ._geometry.reading import given_fields, read_scan
+from ._geometry.record import PER_VIEW
+from ._geometry.vector_geometry import VectorGeometry
 from .errors import one_of
-from .scan.algebra import bend_and_lift
-from .scan.core import Scan
-from .scan.fields import numbers
-from .scan.reading import given_fields, read_scan
-from .scan.tigre_geometry import PER_VIEW
-from .scan.vector_geometry import VectorGeometry
 
 _FILE_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
 
@@ -96,21 +95,24 @@ def plot_geometry(geo: Any, angle: Any = 0, *, show_plot: bool | None = None) ->
     drawn, with the path of the rest.
     """
     scan = read_scan(geo, _every_angle(geo, angle))
-    source, centre, *_, isocentre = scan.vectors
+    if scan.batch_shape:
+        raise ValueError(f"plot_geometry draws one scan; got a batch of shape {scan.batch_shape}.")
+    layout = scan.layout
+    source, centre, *_, isocentre = (vector.stacked() for vector in View.of(scan.vectors))
     has_axis = not isinstance(geo, VectorGeometry)  # vectors are drawn as they were given
-    origin = -isocentre[0] * has_axis  # the volume's centre, seen from the rotation axis
-    half = np.multiply(scan.volume_shape, scan.voxel_size)[::-1] / 2
+    origin = layout.centre - isocentre[0] * has_axis  # the volume's centre, seen from the axis
+    half = layout.steps * layout.volume_shape[::-1] / 2  # a column for each of its axes
     rim = _rim(scan)
-    if scan.parallel:  # which has no distances: stand both ends clear of the volume
+    if layout.parallel:  # which has no distances: stand both ends clear of the volume
         reach = 1.5 * np.linalg.norm(half) * source
         centre = centre - (centre * source).sum(1, keepdims=True) * source
         source, centre = centre - reach, centre + reach
     source, panel = source + origin, centre[0] + rim + origin
-    emitter = source[0] + rim * scan.parallel
+    emitter = source[0] + rim * layout.parallel
 
     plt = _pyplot()
     axes = plt.figure(figsize=(7, 6)).add_subplot(projection="3d")
-    corners = origin + half * np.array(list(itertools.product((-1, 1), repeat=3)))
+    corners = origin + np.array(list(itertools.product((-1, 1), repeat=3))) @ half.T
     edges = [corners[[i, i | bit]] for i in range(8) for bit in (1, 2, 4) if not i & bit]
     for index, edge in enumerate(edges):
         axes.plot(*edge.T, color="C0", label=None if index else "volume")
@@ -152,14 +154,9 @@ def _every_angle(geo: Any, angle: Any) -> Any:
 
 def _rim(scan: Scan) -> np.ndarray:
     """The first view's panel from its middle: along the first row, back along the last, closed."""
-    source, centre, u, v = scan.table[0, :4]
-    rows, columns = scan.panel_shape
-    steps = np.linspace(-columns / 2, columns / 2, 33 if scan.curved else 2)[:, None]
-    row = steps * u
-    if scan.curved:
-        bend, lift = bend_and_lift(centre - source, u, v)
-        radius = centre - source - lift * v
-        row = (np.cos(steps * bend) - 1) * radius + np.sin(steps * bend) / bend * u
+    view, (rows, columns), curved = View.of(scan.vectors[0]), scan.panel_shape, scan.layout.curved
+    steps = np.linspace(-columns / 2, columns / 2, 33 if curved else 2)
+    row, v = (view.along_row(steps, curved)[0] - view.centre).stacked(), view.v.stacked()
     lower, upper = row - rows / 2 * v, row + rows / 2 * v
     return np.concatenate([lower, upper[::-1], lower[:1]])
 

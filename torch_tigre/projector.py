@@ -1,50 +1,61 @@
 """`Projector`: a scan's operators as a module."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils import parametrize
 
-from . import arrays, operators
-from .arrays import Array
+from ._adapters import Projector2D, TransposedProjector
+from ._compat import format1
+from ._compat.torch_internals import twin_of, untraced
+from ._core import arrays
+from ._core.arrays import Array
+from ._core.scan import Scan, Views
+from ._execution import placement
+from ._execution.placement import Placement
+from ._geometry import conversions, rays, selection
+from ._geometry.fields import device_of, tensors
+from ._geometry.held import HeldFields
+from ._geometry.reading import given_fields, read, recipe_of, stored_fields
+from ._geometry.recipe import Recipe
+from ._geometry.record import LEARNABLE, stored
+from ._geometry.vector_geometry import VectorGeometry
+from ._ops import operators
+from ._ops.norm import largest_singular_values
 from .errors import check_version, whole_number
-from .norm import largest_singular_value
-from .scan import learned
-from .scan.core import Scan
-from .scan.fields import LEARNABLE
-from .scan.reading import Reading, read_scan
-from .scan.record import stored
-from .streaming import placement
-from .untraced import untraced
+
+FORMAT = 2
 
 
 class Projector(torch.nn.Module):
-    """The forward projector of one scan, with its transpose and FDK: the form for training loops.
+    """The forward projector of a scan, with its transpose and FDK: the form for training loops.
 
-    It keeps the geometry as it was when it was built, on the host and in float64. It has no device
-    or dtype: each call runs where its input is, unless it has `compute_on`. A field that is an
-    `nn.Parameter` is registered under its own name, read at each call, and keeps its dtype.
+    It keeps the geometry as it was when it was built. It has no device or dtype: each call runs
+    where its input is, unless it has `compute_on`. A field that is an `nn.Parameter` is registered
+    under its own name, read at each call, and keeps its dtype. Fields on a GPU stay there.
 
     Args:
         geo: a `Geometry`, any object with TIGRE's attributes, or a `VectorGeometry`.
-        angles: radians, as (views,), or (views, 3) for ZYZ Euler angles. None with vectors.
+        angles: radians, as (views,), or (views, 3) for ZYZ Euler angles. For a batch of scans,
+            (..., views, 1) or (..., views, 3). None with vectors.
         projection_type: "Siddon", "interpolated" or "Joseph".
         gpuids, compute_on, max_memory, progress: where host data is computed, as for `Ax`.
 
     Attributes:
         domain_shape: (nz, ny, nx).
         range_shape: (views, nv, nu).
+        batch_shape: that of the geometry, which broadcasts against the data's leading axes.
     """
 
     __module__ = "torch_tigre"
 
-    # If the geometry is being learned: its other fields and its parameters' names, or else the
-    # views that this one takes of its submodule `whole`.
-    _fields: dict[str, Any] | None = None
-    _learned: tuple[str, ...] = ()
-    _views: list[int] | None = None
+    _source: Scan | Recipe  # the scan, or if it has tensors, the recipe that they complete
+    _learned: tuple[str, ...] = ()  # the names of those that are parameters
+    _held: HeldFields | None = None  # the others
+    _views: Views | None = None  # a subset of a learned scan has these views of `whole`
     whole: "Projector"
-    _where = ""  # the name of its `Placement`. This is for pickles without one.
 
     @untraced
     def __init__(
@@ -59,117 +70,49 @@ class Projector(torch.nn.Module):
         progress: bool = False,
     ) -> None:
         super().__init__()
-        window = operators.checked_window(stored(geo, "filter"))
-        if isinstance(window, torch.Tensor) and not isinstance(window, torch.nn.Parameter):
-            if window.requires_grad:
-                raise ValueError(
-                    "geo.filter requires a gradient but is no nn.Parameter, so a Projector cannot "
-                    "follow it. Make it one, or pass it to each call as A.fdk(y, filter=...)."
-                )
-            window = window.clone()
-        self.filter = window
+        self.filter = _kept_window(stored(geo, "filter"))
         self.projection_type = operators.projection_model(projection_type)
         self._gpuids = arrays.requested_gpus(gpuids)
-        self._where = placement.name(compute_on, max_memory, progress, gpuids)
-        self._scan = read_scan(geo, angles)
-        self._fields, parameters = learned.split(geo, angles)
+        self._placement = placement.requested(compute_on, max_memory, progress, gpuids)
+        recipe, live = read(geo, angles)
+        given = given_fields(geo, angles)
+        parameters = {
+            n: v for n, v in given.items() if isinstance(v, torch.nn.Parameter) and n in live
+        }
+        for name in live.keys() - parameters:
+            if any(isinstance(tensor, torch.nn.Parameter) for tensor in tensors(given[name])):
+                raise ValueError(
+                    f"{name} is a list with an nn.Parameter in it, which a Projector cannot follow. "
+                    "Make the whole field one, or build the geometry at each step and call Ax."
+                )
+        self._source = recipe if live else recipe.fixed_scan
         self._learned = tuple(parameters)
         for name, parameter in parameters.items():
             self.register_parameter(name, parameter)
+        if len(live) > len(parameters):
+            self._held = HeldFields({n: t for n, t in live.items() if n not in parameters})
+        if device_of(list(live.values())).type == "cpu":  # so that bad values are refused now
+            with torch.no_grad():
+                recipe.scan(live)
 
     @property
     def domain_shape(self) -> tuple[int, ...]:
-        return self._scan.volume_shape
+        return self._source.volume_shape
 
     @property
     def range_shape(self) -> tuple[int, ...]:
-        return self._scan.projection_shape
+        return self._source.projection_shape
 
-    def _on_any(self, function: Any, x: Any, copies: float = 2.5) -> Any:
-        """`function(tensor, where)` for any kind of array: see `placement.apply`."""
-        return placement.apply(function, x, self._scan, self._gpuids, self._where, copies)
-
-    def _run(self, operator: Any, x: Any, *arguments: Any) -> Any:
-        def run(tensor: torch.Tensor, where: str) -> torch.Tensor:
-            return operators.call(operator, tensor, self._scan.key, where, *arguments)
-
-        if self._fields or self._views:
-            return self._run_learned(operator, x, *arguments)
-        return self._on_any(run, x)
-
-    @untraced
-    def _run_learned(self, operator: Any, x: Any, *arguments: Any) -> Any:
-        if torch.is_tensor(x) and x.is_cuda and torch.cuda.is_current_stream_capturing():
-            raise RuntimeError(
-                "A CUDA graph cannot follow a geometry that is being learned: it would replay the "
-                "present one. Capture a Projector that is built on detached values."
-            )
-
-        def run(tensor: torch.Tensor, where: str) -> torch.Tensor:
-            scan, table = self._read()
-            return operator(tensor, scan.key, where, *arguments, table)
-
-        return self._on_any(run, x)
-
-    def _read(self) -> Reading:
-        """The scan as it is now. `_scan` is as it was at first."""
-        if self._views:
-            scan, table = self.whole._read()
-            table = None if table is None else table[self._views]
-            return Reading(scan.with_table(scan.table[self._views]), table)
-        if self._fields is None:
-            return Reading(self._scan, None)
-        parameters = {name: getattr(self, name) for name in self._learned}
-        return learned.current(self._fields | parameters)
-
-    def _of(self, scan: Scan) -> "Projector":
-        """One with the same settings for another scan, which is fixed."""
-        other = Projector.__new__(Projector)
-        torch.nn.Module.__init__(other)
-        other.filter, other.projection_type = self.filter, self.projection_type
-        other._gpuids, other._where, other._scan = self._gpuids, self._where, scan
-        return other
-
-    def _placed(self, where: str, gpuids: list[int] | None = None) -> "Projector":
-        """This projector under another `Placement`, or a twin that shares its parameters."""
-        if where == self._where and gpuids in (None, self._gpuids):
-            return self
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), _where=where, _compiled_call_impl=None)
-        other._gpuids = self._gpuids if gpuids is None else gpuids
-        return other
-
-    def _gathered(self, value: torch.Tensor) -> torch.Tensor:
-        """A value from each process that has some of the views, along a new first axis."""
-        return value[None]
-
-    def _local(self, value: torch.Tensor) -> torch.Tensor:
-        """A value that all those processes hold, for use on this one's views."""
-        return value
-
-    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
-        if name in LEARNABLE and name not in self._learned:
-            raise AttributeError(
-                f"This Projector was built with a fixed {name}, and would ignore a parameter of "
-                f"that name. Put the parameter in the geometry, and build it again."
-            )
-        super().register_parameter(name, param)
-
-    def _apply(self, fn: Any, recurse: bool = True) -> "Projector":
-        """Parameters follow the module to a device, but `.half()` would ruin a geometry."""
-
-        def keeping_dtype(tensor: torch.Tensor) -> torch.Tensor:
-            moved = fn(tensor)
-            return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
-
-        return super()._apply(keeping_dtype, recurse)
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self._source.batch_shape
 
     def forward(self, x: Array) -> Array:
         """Project (..., nz, ny, nx) to (..., views, nv, nu)."""
         return self._run(operators.project, x, operators.projection_model(self.projection_type))
 
     @property
-    def T(self) -> "TransposedProjector":
+    def T(self) -> TransposedProjector:
         """The exact transpose, as a module."""
         return TransposedProjector(self)
 
@@ -196,84 +139,239 @@ class Projector(torch.nn.Module):
 
     @untraced
     def __getitem__(self, views: Any) -> "Projector":
-        """The projector of some views: a slice, an index list, a mask, or one index."""
-        index = views.tolist() if isinstance(views, torch.Tensor) else views
-        chosen = np.arange(self._scan.views)[index]
-        if chosen.ndim > 1 or not chosen.size:
-            raise IndexError(
-                f"views must pick at least one of the {self._scan.views} views, as a slice, one "
-                f"index or a flat list; got {views!r}."
-            )
-        chosen = chosen.reshape(-1)
-        part = self._of(self._scan.with_table(self._scan.table[chosen]))
-        if self._fields or self._views:
-            part.whole, part._views = self, chosen.tolist()
+        """The projector of some views: a slice, an index list, a mask, or one index.
+
+        It is of this one's class, and shares its other attributes. If the geometry is learned, it
+        holds this one as its submodule `whole`, and follows it.
+        """
+        chosen = selection.views_picked(views, self._source.views)
+        part = twin_of(self)
+        part._source = self._source.subset(chosen)
+        if self._is_learned():
+            for name in self._learned:  # which it reads from `whole`
+                part._parameters.pop(name, None)
+            if parametrize.is_parametrized(self) and set(self.parametrizations) <= {*self._learned}:  # type: ignore[arg-type]
+                part.__class__ = parametrize.type_before_parametrizations(self)
+                del part.parametrizations
+            part.whole, part._views, part._learned, part._held = self, chosen, (), None
         return part
 
+    def rays(
+        self, index: Any = None, *, device: Any = None, dtype: torch.dtype = torch.float64
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The origin and the unit direction of each ray, as `project_rays` takes them.
+
+        A cone ray starts at the source, and a parallel one outside the volume. They have the
+        derivatives of a learned geometry.
+
+        Args:
+            index: rays to pick, counted as in `y.flatten()` for one item's projections.
+            device: by default that of `index` or of the geometry, if either is on a GPU.
+            dtype: that of the results. They are computed in float64.
+
+        Returns:
+            Two tensors, (*batch_shape, views, nv, nu, 3) or (*batch_shape, *index.shape, 3).
+        """
+        index = None if index is None else rays.checked_index(index)
+        live = self._tensors()
+        place = device_of([index, *live.values()]) if device is None else torch.device(device)
+        if torch.compiler.is_dynamo_compiling():
+            from ._ops import tracing
+
+            origins, directions = tracing.rays(self._source.key, live, index, place)
+        else:
+            origins, directions = rays.rays_of(self._scan(place), index, place)
+        return origins.to(dtype), directions.to(dtype)
+
     @untraced
-    @torch.no_grad()
+    def geometry(self) -> VectorGeometry:
+        """The scan as it is now, as a new `VectorGeometry` with the same rays.
+
+        Its vectors are tensors, with their graph, if this one's are learned or on a GPU.
+        """
+        geo = VectorGeometry(**conversions.of_scan(self._scan(), list(self._tensors().values())))
+        geo.filter = self.filter
+        return geo
+
+    def as_2d(self) -> Projector2D:
+        """For one slice and one row: the same module on (..., ny, nx) and (..., views, nu)."""
+        return Projector2D(self)
+
+    @untraced
     def norm(self, *, iterations: int = 30, device: torch.device | str | None = None) -> float:
-        """The largest singular value, from below.
+        """The largest singular value, from below. For a batch of scans, it is the greatest of theirs.
 
         It is a power iteration from a volume of ones, sped up by Lanczos's method. It stops once a
         step adds less than 1e-6, or after `iterations`. It runs on `device`, by default where NumPy
         data would.
         """
-        iterations = whole_number("iterations", iterations, 1)
+        return float(self._norms(whole_number("iterations", iterations, 1), device).max())
 
-        def there(tensor: torch.Tensor, where: str) -> float:
-            A = self._placed(placement.without_bar(where))
-            return largest_singular_value(A, iterations, tensor.device)
+    @torch.no_grad()
+    def _norms(self, iterations: int, device: torch.device | str | None) -> np.ndarray:
+        """That of each scan of the batch."""
+
+        def there(tensor: torch.Tensor, places: Placement | None) -> np.ndarray:
+            A = self._placed(placement.without_bar(places))
+            shape = *self.batch_shape, *self.domain_shape
+            ones = torch.ones(shape, dtype=torch.float32, device=tensor.device)
+            return largest_singular_values(A, A.T, A._from_each_rank, ones, iterations)
 
         sample = np.zeros(1, np.float32) if device is None else torch.empty(0, device=device)
-        return self._on_any(there, sample, 4)
+        return self._on_any_array(there, sample, 4)
+
+    def _is_learned(self) -> bool:
+        follows = self._held is not None and not self._held.are_constant
+        return bool(self._learned) or self._views is not None or follows
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        """The fields that complete the recipe, as they are now. A fixed scan has none."""
+        if self._views is not None:
+            return self.whole._tensors()
+        parameters = {name: getattr(self, name) for name in self._learned}
+        if self._held is None:
+            return parameters
+        if not torch.compiler.is_dynamo_compiling():
+            self._held.check()
+        return {**parameters, **self._held.tensors}
+
+    def _scan(self, data: torch.device | None = None, with_axis: bool = False) -> Scan:
+        """The scan as it is now: see `Recipe.scan`."""
+        source = self._source
+        return source if isinstance(source, Scan) else source.scan(self._tensors(), data, with_axis)
+
+    def _run(self, operator: Callable[..., torch.Tensor], x: Any, *arguments: Any) -> Any:
+        def run(tensor: torch.Tensor, places: Placement | None) -> torch.Tensor:
+            if torch.compiler.is_dynamo_compiling():
+                from ._ops import tracing
+
+                scan = self._source.key, self._tensors(), places and tuple(places)
+                return tracing.operator(operator.__name__, tensor, *scan, *arguments)
+            now = self._scan(tensor.device, operator is operators.reconstruct)
+            return operator(tensor, now, places, *arguments)
+
+        return self._on_any_array(run, x)
+
+    # The rest of these private methods are what the iterative methods need of a projector.
+
+    def _on_any_array(self, function: Any, x: Any, copies: float = 2.5) -> Any:
+        """`function(tensor, placement)` for any kind of array: see `placement.on_any_array`."""
+        if isinstance(x, torch.Tensor):
+            return function(x, self._placement)
+        return placement.on_any_array(
+            function, x, self._source, self._gpuids, self._placement, copies
+        )
+
+    def _placed(self, places: Placement | None, gpuids: list[int] | None = None) -> "Projector":
+        """This projector under another placement, or a twin that shares its parameters."""
+        if places == self._placement and gpuids in (None, self._gpuids):
+            return self
+        twin = twin_of(self)
+        twin._placement, twin._gpuids = places, self._gpuids if gpuids is None else gpuids
+        return twin
+
+    def _placed_by(
+        self, gpuids: Any, compute_on: Any, max_memory: Any, progress: Any
+    ) -> "Projector":
+        """As `_placed`, by a call's keywords, which override this projector's own."""
+        gpus = arrays.requested_gpus(gpuids)
+        wanted = placement.requested(compute_on, max_memory, progress, gpuids)
+        return self._placed(placement.overridden(self._placement, wanted, gpus), gpus)
+
+    def _resampled(self, shape: tuple[int, ...], data: torch.device) -> "Projector":
+        """A plain projector of the present views, with the volume cut into other voxels."""
+        other, scan = Projector.__new__(Projector), self._scan(data)
+        torch.nn.Module.__init__(other)
+        other.filter, other.projection_type = self.filter, self.projection_type
+        other._gpuids, other._placement = self._gpuids, self._placement
+        other._source = scan.with_vectors(scan.vectors, scan.layout.resampled(shape))
+        return other
+
+    def _from_each_rank(self, value: torch.Tensor) -> torch.Tensor:
+        """A value from each process that has some of the views, along a new first axis."""
+        return value[None]
+
+    def _for_own_views(self, value: torch.Tensor) -> torch.Tensor:
+        """A value that all those processes hold, for use on this one's views."""
+        return value
+
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        if name in LEARNABLE and name not in self._learned:
+            raise AttributeError(
+                f"This Projector was built with a fixed {name}, and would ignore a parameter of "
+                f"that name. Put the parameter in the geometry, and build it again."
+            )
+        super().register_parameter(name, param)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> "Projector":
+        """Parameters follow the module to a device, but `.half()` would ruin a geometry."""
+
+        def keeping_dtype(tensor: torch.Tensor) -> torch.Tensor:
+            moved = fn(tensor)
+            return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
+
+        return super()._apply(keeping_dtype, recurse)
 
     def extra_repr(self) -> str:
-        beam = "parallel" if self._scan.parallel else "cone"
-        shapes = f"{self.domain_shape} -> {self._scan.projection_shape}"
-        return f"{beam}, {shapes}, {self.projection_type!r}"
+        batch = f", a batch of {self.batch_shape}" if self.batch_shape else ""
+        shapes = f"{self.domain_shape} -> {self._source.projection_shape}{batch}"
+        return f"{self._source.layout.beam}, {shapes}, {self.projection_type!r}"
 
     def __getstate__(self) -> dict[str, Any]:
+        """One of "scan", "fields" and "views" is set: for a fixed scan, a learned one, or a subset
+        of one. A scan that is merely on a GPU is stored as a fixed one.
+        """
         module = super().__getstate__()
-        return {"version": 1, "scan": module.pop("_scan").text, "module": module}
+        source, held, views = (
+            module.pop("_source"),
+            module.pop("_held", None),
+            module.pop("_views", None),
+        )
+        places = module.pop("_placement")
+        state = {"scan": None, "fields": None, "views": None, "placement": places and tuple(places)}
+        if views is not None:
+            state["views"] = np.arange(self.whole._source.views)[views].tolist()
+        elif self._is_learned():
+            state["fields"] = stored_fields(source) | (held.tensors if held else {})
+        else:
+            state["scan"] = (source.present_scan(held.tensors) if held else source).text
+        return {"version": FORMAT, **state, "module": module}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version("Projector", state.get("version"), 1)
+        check_version("Projector", state.get("version"), FORMAT)
+        state = format1.projector(state) if state["version"] == 1 else state
         super().__setstate__(state["module"])
-        self._scan = Scan.named(state["scan"])
+        self._placement = state["placement"] and Placement(*state["placement"])
+        if state["views"] is not None:
+            self._views = np.array(state["views"])
+            vars(self.whole).setdefault("_loading", []).append(self)
+            self.whole._load_subsets()
+        elif state["fields"] is not None:
+            parameters = {name: getattr(self, name) for name in self._learned}
+            self._source, live = recipe_of(state["fields"] | parameters)
+            if len(live) > len(parameters):
+                self._held = HeldFields({n: t for n, t in live.items() if n not in parameters})
+        else:
+            self._source = Scan.named(state["scan"])
+        self._load_subsets()
+
+    def _load_subsets(self) -> None:
+        """Completes loaded subsets, which come first if their whole holds them too."""
+        for part in vars(self).pop("_loading", []) if "_source" in vars(self) else []:
+            part._source = self._source.subset(part._views)
+            part._load_subsets()
 
 
-class TransposedProjector(torch.nn.Module):
-    """What `Projector.T` returns."""
-
-    __module__ = "torch_tigre"
-
-    def __init__(self, projector: Projector) -> None:
-        super().__init__()
-        self.projector = projector
-
-    @property
-    def T(self) -> Projector:
-        return self.projector
-
-    @property
-    def domain_shape(self) -> tuple[int, ...]:
-        return self.projector.range_shape
-
-    @property
-    def range_shape(self) -> tuple[int, ...]:
-        return self.projector.domain_shape
-
-    def forward(self, y: Array) -> Array:
-        """Backproject (..., views, nv, nu) to (..., nz, ny, nx)."""
-        return self.projector.Atb(y, "matched")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"version": 1, "module": super().__getstate__()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version("transposed Projector", state.get("version"), 1)
-        super().__setstate__(state["module"])
+def _kept_window(given: Any) -> str | torch.Tensor:
+    window = operators.checked_window(given)
+    if isinstance(window, str | torch.nn.Parameter):
+        return window
+    if window.requires_grad:
+        raise ValueError(
+            "geo.filter requires a gradient but is no nn.Parameter, so a Projector cannot follow "
+            "it. Make it one, or pass it to each call as A.fdk(y, filter=...)."
+        )
+    return window.clone()
 
 
-torch.serialization.add_safe_globals([Projector, TransposedProjector])
+torch.serialization.add_safe_globals([Projector])

@@ -1,6 +1,7 @@
 """Scans that are no circle, from a `Geometry` that describes the scanner. See docs/geometry.md.
 
-`angles` is (views,), in radians. Any argument may be a tensor that requires a gradient.
+`angles` is (views,), in radians, or (..., views, 1) for a batch of scans. Any argument may be a
+tensor on any device, and has a gradient. Values on a GPU are not checked.
 """
 
 import math
@@ -8,42 +9,51 @@ from typing import Any
 
 import torch
 
-from .scan.operands import answer, operand
-from .scan.vector_geometry import VectorGeometry
+from ._compat.torch_internals import untraced
+from ._core.algebra import known
+from ._geometry.fields import device_of
+from ._geometry.operands import answer, tensor_operand
+from ._geometry.vector_geometry import VectorGeometry
 
 __all__ = ["helix", "laminography", "tomosynthesis"]
 
 
+@untraced
 def helix(geo: Any, angles: Any, feed: Any) -> VectorGeometry:
     """Source and panel rise along z by the length `feed` in each turn.
 
     They are level with their place in `geo` midway between the least and the greatest angle.
     """
-    turned = _angles(geo, angles)
-    rise = _number("feed", feed) * (turned - (turned.min() + turned.max()) / 2) / (2 * math.pi)
-    lowered = answer(torch.nn.functional.pad(-rise[:, None], (2, 0)), angles, feed)
+    device = device_of([angles, feed])
+    turned = _angles(geo, angles, device)
+    midway = (turned.amin(-2, keepdim=True) + turned.amax(-2, keepdim=True)) / 2
+    rise = _number("feed", feed, device) * (turned - midway) / (2 * math.pi)
+    lowered = answer(torch.nn.functional.pad(-rise, (2, 0)), angles, feed)
     return VectorGeometry.from_geometry(geo, angles).moved(translation=lowered)
 
 
+@untraced
 def laminography(geo: Any, angles: Any, tilt: Any) -> VectorGeometry:
     """Source and panel circle z, with the source raised `tilt` radians out of the xy plane.
 
     The panel keeps facing the source. A tilt of 0 is an ordinary circular scan.
     """
-    turned, raised = _angles(geo, angles), _number("tilt", tilt)
-    if abs(raised) > math.pi / 2 + 1e-6:
-        raise ValueError(f"tilt must be in radians, from -π/2 to π/2; got {raised.item():g}.")
-    euler = torch.stack([turned, -raised.expand_as(turned), torch.zeros_like(turned)], 1)
+    device = device_of([angles, tilt])
+    turned, raised = _angles(geo, angles, device), _number("tilt", tilt, device)
+    if (value := known(raised)) is not None and abs(value) > math.pi / 2 + 1e-6:
+        raise ValueError(f"tilt must be in radians, from -π/2 to π/2; got {value:g}.")
+    euler = torch.cat([turned, -raised.expand_as(turned), torch.zeros_like(turned)], -1)
     return VectorGeometry.from_geometry(geo, answer(euler, angles, tilt))
 
 
+@untraced
 def tomosynthesis(geo: Any, angles: Any) -> VectorGeometry:
     """The source swings about z, while the panel stays where it is at angle 0."""
-    turned = _angles(geo, angles)
-    if turned.abs().max() >= math.pi / 2:
+    turned = _angles(geo, angles, device_of(angles))
+    if (values := known(turned)) is not None and abs(values).max() >= math.pi / 2:
         raise ValueError(
             "angles must be in radians and within π/2 of 0, as the panel stays there; got "
-            f"{turned.min().item():g} to {turned.max().item():g}."
+            f"{values.min():g} to {values.max():g}."
         )
     result = VectorGeometry.from_geometry(geo, angles)
     if result.detector == "curved":
@@ -53,17 +63,21 @@ def tomosynthesis(geo: Any, angles: Any) -> VectorGeometry:
     return result
 
 
-def _angles(geo: Any, angles: Any) -> torch.Tensor:
+def _angles(geo: Any, angles: Any, device: torch.device) -> torch.Tensor:
+    """(..., views, 1)."""
     if isinstance(geo, VectorGeometry):
         raise TypeError("geo must be a Geometry; got a VectorGeometry, whose views are placed.")
-    turned = operand("angles", angles)
-    if turned.ndim != 1 or not len(turned):
-        raise ValueError(f"angles must have shape (views,); got {tuple(turned.shape)}.")
+    given = tensor_operand("angles", angles, device)
+    turned = given[:, None] if given.ndim == 1 else given
+    if turned.shape[-1:] != (1,) or not turned.numel():
+        raise ValueError(
+            f"angles must have shape (views,), or (..., views, 1) for a batch; got {tuple(given.shape)}."
+        )
     return turned
 
 
-def _number(name: str, value: Any) -> torch.Tensor:
-    number = operand(name, value)
+def _number(name: str, value: Any, device: torch.device) -> torch.Tensor:
+    number = tensor_operand(name, value, device)
     if number.numel() != 1:
         raise ValueError(f"{name} must be one number; got shape {tuple(number.shape)}.")
     return number.reshape(())

@@ -5,7 +5,7 @@ from numbers import Real
 
 import torch
 
-from .arrays import as_computed
+from ._core.arrays import as_computed
 from .errors import whole_number
 
 _VOLUME = (-3, -2, -1)

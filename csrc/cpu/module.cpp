@@ -1,5 +1,8 @@
-// torch_tigre.backends._cpu: the CPU drivers behind functions that take pointers. Their caller,
-// backends/cpu.py, has checked the arguments and zeroed the output.
+// torch_tigre._backends._cpu: the CPU drivers behind functions that take pointers. Their caller,
+// _backends/cpu.py, has checked the arguments and zeroed the output.
+//
+// Each function's first argument is a job: (model, whether the data is float64, input, output,
+// views, grid, groups, threads).
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -7,101 +10,108 @@
 #include <string_view>
 
 #include "drivers.h"
+#include "geometry.h"
+#include "ray_list.h"
+#include "registered_models.h"  // setup.py writes it from torch_tigre/_models.py
 
 namespace {
 
 using namespace tt;
+using Address = unsigned long long;
 
-template <class Rays, class Voxels>
-void by_model(std::string_view model, Rays rays, Voxels voxels) {
-  if (model == "Siddon") rays(Siddon{});
-  if (model == "interpolated") rays(Interpolated{});
-  if (model == "Joseph") rays(Joseph{});
-  if (model == "FDK") voxels();
-}
-
-template <class Data>
-void run_model(const Job& job, const char* model, bool to_volume) {
-  const Drivers<Data> drivers{job};
-  auto rays = [&](auto ray_model) {
-    using Model = decltype(ray_model);
-    to_volume ? drivers.template scatter_rays<Model>() : drivers.template gather_rays<Model>();
-  };
-  by_model(model, rays, [&] { to_volume ? drivers.gather_voxels() : drivers.scatter_voxels(); });
+PyObject* out_of_date() {
+  PyErr_SetString(PyExc_RuntimeError, "the CPU extension is out of date: reinstall torch_tigre");
+  return nullptr;
 }
 
 template <class T>
-void run_lanes(const Job& job, const char* model, bool to_volume, int lanes) {
-  if (lanes == 1) run_model<Items<T, 1>>(job, model, to_volume);
-  if (lanes == 4) run_model<Items<T, 4>>(job, model, to_volume);
-  if (lanes == 16) run_model<Items<T, 16>>(job, model, to_volume);
+T* at(Address address) {
+  return reinterpret_cast<T*>(address);
 }
 
-template <class T>
-void run_gradient(const Job& job, const char* model, const void* projections, Long shares) {
-  const PoseGradient<T> drivers{static_cast<const T*>(job.input),
-                                static_cast<const T*>(projections),
-                                static_cast<Pose<double>*>(job.output),
-                                job.poses,
-                                job.grid,
-                                job.groups,
-                                shares,
-                                job.threads};
-  by_model(
-      model, [&](auto ray_model) { drivers.template rays<decltype(ray_model)>(); },
-      [&] { drivers.voxels(); });
-}
-
-// A converter for PyArg_ParseTuple, from (input, output, poses, grid, groups, threads).
-int read_job(PyObject* tuple, void* target) {
-  Job& job = *static_cast<Job*>(target);
-  unsigned long long input, output, poses;
-  const char* grid;
+// Calls work(job, Model{}, T{}) for the job's model and type, without the GIL.
+template <class Work>
+PyObject* dispatch(PyObject* tuple, Work work) {
+  const char *name, *bytes;
+  int is_double, threads;
+  Address input, output, views;
   Py_ssize_t size;
-  if (!PyArg_ParseTuple(tuple, "KKKy#Li", &input, &output, &poses, &grid, &size, &job.groups,
-                        &job.threads))
-    return 0;
-  if (size != sizeof(Grid)) {
-    PyErr_SetString(PyExc_RuntimeError, "the CPU extension is out of date: reinstall torch_tigre");
-    return 0;
-  }
-  std::memcpy(&job.grid, grid, sizeof(Grid));
-  job.input = reinterpret_cast<const void*>(input);
-  job.output = reinterpret_cast<void*>(output);
-  job.poses = reinterpret_cast<const Pose<double>*>(poses);
-  return 1;
+  Long groups;
+  if (!PyArg_ParseTuple(tuple, "spKKKy#Li", &name, &is_double, &input, &output, &views, &bytes,
+                        &size, &groups, &threads))
+    return nullptr;
+  if (size != sizeof(Grid)) return out_of_date();
+  Grid grid;
+  std::memcpy(&grid, bytes, sizeof(Grid));
+  const Job job{at<void>(input), at<void>(output), at<void>(views), grid, groups, threads};
+  PyThreadState* state = PyEval_SaveThread();
+  const bool known = with_model(
+      name, [&](auto model) { is_double ? work(job, model, 0.0) : work(job, model, 0.f); });
+  PyEval_RestoreThread(state);
+  if (!known) return out_of_date();
+  Py_RETURN_NONE;
 }
 
 PyObject* run(PyObject*, PyObject* args) {
-  const char* model;
-  int is_double, to_volume, lanes;
-  Job job;
-  if (!PyArg_ParseTuple(args, "spO&pi", &model, &is_double, read_job, &job, &to_volume, &lanes))
-    return nullptr;
-  PyThreadState* state = PyEval_SaveThread();
-  (is_double ? run_lanes<double> : run_lanes<float>)(job, model, to_volume, lanes);
-  PyEval_RestoreThread(state);
-  Py_RETURN_NONE;
+  PyObject* tuple;
+  int to_volume, lanes;
+  if (!PyArg_ParseTuple(args, "Opi", &tuple, &to_volume, &lanes)) return nullptr;
+  return dispatch(tuple, [&](const Job& job, auto model, auto number) {
+    using Model = decltype(model);
+    using T = decltype(number);
+    if (lanes == 1) Drivers<Model, Items<T, 1>>{job}.run(to_volume);
+    if (lanes == 4) Drivers<Model, Items<T, 4>>{job}.run(to_volume);
+    if (lanes == 16) Drivers<Model, Items<T, 16>>{job}.run(to_volume);
+  });
 }
 
 PyObject* pose_gradient(PyObject*, PyObject* args) {
-  const char* model;
-  int is_double;
-  unsigned long long projections;
-  Long shares;
-  Job job;
-  if (!PyArg_ParseTuple(args, "spO&KL", &model, &is_double, read_job, &job, &projections, &shares))
-    return nullptr;
-  PyThreadState* state = PyEval_SaveThread();
-  (is_double ? run_gradient<double>
-             : run_gradient<float>)(job, model, reinterpret_cast<const void*>(projections), shares);
-  PyEval_RestoreThread(state);
-  Py_RETURN_NONE;
+  PyObject* tuple;
+  Address projections;
+  Long scans, shares;
+  if (!PyArg_ParseTuple(args, "OKLL", &tuple, &projections, &scans, &shares)) return nullptr;
+  return dispatch(tuple, [&](const Job& job, auto model, auto number) {
+    using T = decltype(number);
+    GeometryDrivers<decltype(model), T>{job}.gradient(at<T>(projections), scans, shares);
+  });
 }
 
-PyMethodDef methods[] = {{"run", run, METH_VARARGS, "Apply one operator."},
-                         {"pose_gradient", pose_gradient, METH_VARARGS, "Differentiate one."},
-                         {}};
+PyObject* pose_tangent(PyObject*, PyObject* args) {
+  PyObject* tuple;
+  Address rates;
+  int to_volume;
+  if (!PyArg_ParseTuple(args, "OKp", &tuple, &rates, &to_volume)) return nullptr;
+  return dispatch(tuple, [&](const Job& job, auto model, auto number) {
+    GeometryDrivers<decltype(model), decltype(number)>{job}.tangent(at<Pose<double>>(rates),
+                                                                    to_volume);
+  });
+}
+
+// With the address of some integrals, it gives the rays' gradient, and ignores `to_volume`.
+PyObject* run_rays(PyObject*, PyObject* args) {
+  PyObject* tuple;
+  Address frame, integrals;
+  int to_volume;
+  Long scans;
+  if (!PyArg_ParseTuple(args, "OKpKL", &tuple, &frame, &to_volume, &integrals, &scans))
+    return nullptr;
+  return dispatch(tuple, [&](const Job& job, auto model, auto number) {
+    using Model = decltype(model);
+    using T = decltype(number);
+    if constexpr (Model::follows_rays) {
+      const RayListDrivers<Model, T> drivers{job, *at<Frame>(frame)};
+      if (integrals) return drivers.gradient(at<T>(integrals), scans);
+      to_volume ? drivers.scatter() : drivers.gather();
+    }
+  });
+}
+
+PyMethodDef methods[] = {
+    {"run", run, METH_VARARGS, "Apply a model or its transpose."},
+    {"pose_gradient", pose_gradient, METH_VARARGS, "Differentiate one in reverse mode."},
+    {"pose_tangent", pose_tangent, METH_VARARGS, "Differentiate one in forward mode."},
+    {"run_rays", run_rays, METH_VARARGS, "Apply or differentiate one along a list of rays."},
+    {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_cpu", nullptr, 0, methods};
 
 }  // namespace

@@ -4,12 +4,12 @@
 #pragma once
 
 #include "device.h"
-#include "model.h"
+#include "tuned.h"
 
 namespace tt {
 
 // The line of the column at u from the panel's centre is dx(u) y - dy(u) x = offset(u).
-// Built by `pencils` in torch_tigre/backends/tables.py.
+// Built by `_pencil` in torch_tigre/_backends/tables.py.
 struct alignas(16) Pencil {
   float dx, dy, offset, dx_per_u, dy_per_u, offset_per_u;
   float source_x, source_y, source_z;
@@ -33,6 +33,8 @@ struct alignas(16) Pencil {
     last = min(__float2int_rd(u + half), g.nu - 1);
   }
 };
+
+static_assert(sizeof(Pencil) == 12 * sizeof(float));
 
 // One column's line, as minor coordinate j over major coordinate i: major j - minor i = offset.
 struct Line {
@@ -59,9 +61,8 @@ struct Line {
 
   // The length in the user's unit of one slab's worth of the ray that has this dz.
   TT_INLINE float unit(const Grid& g, float dz) const {
-    float a = major * float(along_x ? g.size_x : g.size_y);
-    float b = minor * float(along_x ? g.size_y : g.size_x), c = dz * float(g.size_z);
-    return reciprocal(fabsf(major) * rsqrtf(a * a + b * b + c * c));
+    const Vec<float> direction = {along_x ? major : -minor, along_x ? minor : -major, dz};
+    return reciprocal(fabsf(major) * rsqrtf(g.rounded.square(direction)));
   }
 };
 

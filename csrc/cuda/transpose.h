@@ -10,11 +10,13 @@ namespace tt {
 template <class T>
 TT_INLINE T padded_voxel(const T* __restrict__ volumes, const Grid& g, Long item, Long z,
                          Long column, Long margin) {
-  const Long width = g.nx + 2 * margin;
-  const unsigned x = column % width - margin, y = column / width - margin;
-  return x < g.nx && y < g.ny && unsigned(z) < g.nz
-             ? volumes[((item * g.nz + z) * g.ny + y) * g.nx + x]
-             : 0;
+  if (unsigned(z) >= g.nz) return 0;
+  const T* slice = volumes + (item * g.nz + z) * g.ny * g.nx;
+  if (!margin) return slice[column];
+  // Only the tuned kernels ask for a margin, and their slices have fewer than 2^31 cells.
+  const unsigned width = g.nx + 2 * margin;
+  const unsigned x = unsigned(column) % width - margin, y = unsigned(column) / width - margin;
+  return x < g.nx && y < g.ny ? slice[y * g.nx + x] : 0;
 }
 
 // output[matrix][column][row] = read(matrix, row, column), for `rows` x `columns` matrices.
@@ -24,12 +26,14 @@ TT_INLINE void transpose(T* output, Long rows, Long columns, Read read) {
   Digits block;
   Long first_column = 32LL * block.next((columns + 31) / 32);
   Long first_row = 32LL * block.next((rows + 31) / 32), matrix = block.rest;
-  for (int i = threadIdx.y; i < 32; i += 8) {
+  for (int step = 0; step < 32; step += 8) {
+    const int i = threadIdx.y + step;
     Long row = first_row + i, column = first_column + threadIdx.x;
     if (row < rows && column < columns) tile[i][threadIdx.x] = read(matrix, row, column);
   }
   __syncthreads();
-  for (int i = threadIdx.y; i < 32; i += 8) {
+  for (int step = 0; step < 32; step += 8) {
+    const int i = threadIdx.y + step;
     Long row = first_row + threadIdx.x, column = first_column + i;
     if (row < rows && column < columns) {
       output[(matrix * columns + column) * rows + row] = tile[threadIdx.x][i];

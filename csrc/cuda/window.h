@@ -1,6 +1,6 @@
 // The pixels that a block of 16 x 16 x DEPTH voxels sees in one view, along one axis of the panel.
 // Points count from the block's first voxel, and the whole block must lie in front of the source.
-// torch_tigre/backends/windows.py bounds the sizes found here.
+// torch_tigre/_backends/cuda/bounds.py bounds the sizes found here.
 #pragma once
 
 #include "device.h"

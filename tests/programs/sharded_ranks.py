@@ -229,7 +229,13 @@ def a_checkpoint_from_one_rank_opens_on_all(device):
 @check
 def a_stored_one_opens(device):
     A = torch.load(STORED / "placed-1.pt")["sharded"]
-    assert (type(A), A.projection_type, A._where) == (ShardedProjector, "Joseph", "cpu,200000,0")
+    assert (type(A), A.projection_type, *A._placement) == (
+        ShardedProjector,
+        "Joseph",
+        "cpu",
+        200_000,
+        False,
+    )
     _, _, x, y = pair("cpu")
     whole = tt.Projector(GEO, ANGLES, "Joseph")
     assert_same((A(x), A.T(y[:, A.views])), (whole(x)[:, A.views], whole.T(y)), 1e-12)

@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from .. import variation
+from .._core.constants import as_tensor
 from ..errors import one_of, whole_number
 from ..projector import Projector
 from . import items, subsets
@@ -34,7 +36,7 @@ class Sweep:
         self.data = [_views(y, views) if len(blocks) > 1 else y for views in blocks]
         self.ray_weights = [_views(weights, v) if len(blocks) > 1 else weights for v in blocks]
 
-        room = max(1, KEPT_BYTES // (math.prod(A.domain_shape) * y.element_size()))
+        room = max(1, KEPT_BYTES // (math.prod(A.batch_shape + A.domain_shape) * y.element_size()))
         self.kept = [self._voxel_weights(i) for i in range(min(room, len(blocks)))]
 
     def _voxel_weights(self, i: int) -> torch.Tensor:
@@ -43,7 +45,7 @@ class Sweep:
 
     def __call__(self, x: torch.Tensor, lmbda: torch.Tensor) -> torch.Tensor:
         for i, part in enumerate(self.parts):
-            residual = (self.data[i] - part(x)) * (part._local(lmbda) * self.ray_weights[i])
+            residual = (self.data[i] - part(x)) * (part._for_own_views(lmbda) * self.ray_weights[i])
             weights = self.kept[i] if i < len(self.kept) else self._voxel_weights(i)
             x = torch.addcmul(x, part.Atb(residual, self.back), weights)
             if self.noneg:
@@ -54,7 +56,7 @@ class Sweep:
 def _views(y: torch.Tensor, views: list[int]) -> torch.Tensor:
     if views == list(range(views[0], views[0] + len(views))):
         return y.narrow(-3, views[0], len(views))
-    return y.index_select(-3, torch.tensor(views, device="cpu").to(y.device, non_blocking=True))
+    return y.index_select(-3, as_tensor(np.array(views), y.device, torch.int64))
 
 
 def sart_core(

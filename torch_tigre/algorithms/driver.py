@@ -13,13 +13,15 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from .. import arrays, operators
+from .._adapters import Projector2D
+from .._compat.torch_internals import untraced
+from .._core import arrays
+from .._execution import placement
+from .._ops import broadcasting, operators
+from .._quality import Measure_Quality
 from ..distributed import ShardedProjector
 from ..errors import whole_number
 from ..projector import Projector
-from ..streaming import placement
-from ..untraced import untraced
-from ..utilities.Measure_Quality import Measure_Quality
 from . import items, keywords, sampling, starts
 from .subsets import ALL
 
@@ -41,7 +43,7 @@ _ARGUMENTS = """
 
 Args:
     proj: (..., views, nv, nu). A tensor, a CuPy array or a NumPy array.
-    geo, angles: as for `Ax`. `geo` may be a `Projector`, with `angles=None`.
+    geo, angles: as for `Ax`. `geo` may be a `Projector` or its `as_2d()`, with `angles=None`.
     gpuids, compute_on, max_memory: as for `Ax`. The last two keep the iterates on the host.
     niter: the number of iterations.
     init: None, "FDK", "multigrid", or an image.
@@ -73,6 +75,8 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
 
     @untraced
     def method(proj: Any, geo: Any, angles: Any = None, niter: Any = None, **given: Any) -> Any:
+        if isinstance(geo, Projector2D):
+            return _in_2d(method, proj, geo, angles, niter, given)
         A: Any = keywords.projector(geo, angles, given)
         sharded = isinstance(A, ShardedProjector)
         if sharded and (own | fixed).get("blocksize", ALL) is not ALL:
@@ -96,9 +100,10 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
             answer = callback(iteration, image)  # a plot's handle, say, does not mean "stop"
             return (answer.item() if getattr(answer, "shape", None) == () else answer) is True
 
-        def run(y: torch.Tensor, where: str) -> Any:
+        def run(y: torch.Tensor, places: placement.Placement | None) -> Any:
             y = operators.checked_projections(y, A.range_shape)
-            B = A._placed(placement.without_bar(where))
+            y = y.expand(*broadcasting.batch_with(y, A.batch_shape), *A.range_shape)
+            B = A._placed(placement.without_bar(places))
             if str(options.get("backprojection_type", "matched")).lower() == "matched":
                 sampling.check(B)
             x = starts.start(B, y, options["init"], positive)
@@ -111,11 +116,11 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
                         torch.cuda.current_stream(x.device).synchronize()
                     bar.update()
                     stop = callback is not None and stops(iteration, x)
-                    if B._gathered(x.new_tensor(stop)).any() if sharded else stop:
+                    if B._from_each_rank(x.new_tensor(stop)).any() if sharded else stop:
                         break
             return (x, recorder.table(y, niter)) if recorder.wanted else x
 
-        return A._on_any(run, proj, _COPIES)
+        return A._on_any_array(run, proj, _COPIES)
 
     method.__name__ = method.__qualname__ = name
     method.__module__, method.__doc__ = __package__, summary + _ARGUMENTS
@@ -128,6 +133,21 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
         ]
     )
     return method
+
+
+def _in_2d(
+    method: Method, proj: Any, A: Projector2D, angles: Any, niter: Any, given: dict[str, Any]
+) -> Any:
+    """The method for `A.as_2d()`, whose images and sinograms have no axes of length 1."""
+    init, callback, options = given.get("init"), given.get("callback"), dict(given)
+    if hasattr(init, "shape"):
+        options["init"] = A._as_volumes(init)
+    if callable(callback):
+        options["callback"] = lambda iteration, image: callback(iteration, image[..., 0, :, :])
+    result = method(A._as_projections(proj), A.projector, angles, niter, **options)
+    return (
+        (result[0][..., 0, :, :], result[1]) if isinstance(result, tuple) else result[..., 0, :, :]
+    )
 
 
 class _Recorder:
@@ -143,10 +163,9 @@ class _Recorder:
     def add(self, A: Projector, y: torch.Tensor, x: torch.Tensor, previous: torch.Tensor) -> None:
         if not (self.wanted and y.numel()):
             return
+        rows = [items.data_norm(A, A(x.detach()) - y.detach()).reshape(-1, 1)] if self.l2 else []
         x, previous = (t.detach().reshape(-1, *t.shape[-3:]) for t in (x, previous))
-        rows = [x.new_empty(len(x), 0)]
-        if self.l2:
-            rows.append(items.data_norm(A, A(x) - y.detach().reshape(-1, *y.shape[-3:])).flatten(1))
+        rows.append(x.new_empty(len(x), 0))
         if self.measures:
             values = [
                 Measure_Quality(a, b, self.measures) for a, b in zip(x, previous, strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import arrays
+from .._core import arrays
 from ..projector import Projector
 
 
@@ -18,13 +18,13 @@ def norm(x: torch.Tensor) -> torch.Tensor:
 
 def data_norm(A: Projector, y: torch.Tensor) -> torch.Tensor:
     """The L2 norm of projections, over all the processes that have some of their views."""
-    shares = A._gathered(norm(y))
+    shares = A._from_each_rank(norm(y))
     return shares[0] if len(shares) == 1 else shares.double().norm(dim=0).to(y.dtype)
 
 
 def data_max(A: Projector, y: torch.Tensor) -> torch.Tensor:
     """Their largest value, likewise, for use on this process's views."""
-    return A._local(A._gathered(y.amax((-3, -2, -1), keepdim=True)).amax(0))
+    return A._for_own_views(A._from_each_rank(y.amax((-3, -2, -1), keepdim=True)).amax(0))
 
 
 def ratio(a: torch.Tensor | float, b: torch.Tensor) -> torch.Tensor:
@@ -35,7 +35,9 @@ def ratio(a: torch.Tensor | float, b: torch.Tensor) -> torch.Tensor:
 
 def inverse_coverage(sums: torch.Tensor) -> torch.Tensor:
     """1 over a backprojection of ones, and 0 for voxels that it misses, to rounding error."""
-    return sums.masked_fill_(sums <= 1e-5 * sums.mean(), torch.inf).reciprocal_()
+    return sums.masked_fill_(
+        sums <= 1e-5 * sums.mean((-3, -2, -1), keepdim=True), torch.inf
+    ).reciprocal_()
 
 
 def tensor(name: str, value: Any, like: torch.Tensor) -> torch.Tensor:

@@ -3,11 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
-from .. import arrays
+from .._geometry.vector_geometry import VectorGeometry
 from ..errors import suggestion, warn
+from ..functional import projector_in
 from ..projector import Projector
-from ..scan.vector_geometry import VectorGeometry
-from ..streaming import placement
 
 # Every keyword that TIGRE's methods read. Scripts often pass one set to several methods.
 TIGRE = frozenset(
@@ -54,10 +53,4 @@ def projector(geo: Any, angles: Any, given: dict[str, Any]) -> Projector:
                 "angles must be given unless geo is a Projector or a VectorGeometry; got None."
             )
         return Projector(geo, angles, **places)
-    if angles is not None:
-        raise ValueError(
-            f"angles must be None when geo is a Projector, which has its own; got "
-            f"{type(angles).__name__}. Pass the number of iterations by name, as niter=."
-        )
-    gpus = arrays.requested_gpus(places["gpuids"])
-    return geo._placed(placement.overridden(geo._where, placement.name(**places), gpus), gpus)
+    return projector_in(geo, angles, **places)

@@ -26,7 +26,7 @@ def cgls_core(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.
         step = ratio(slope, length) ** 2 * progress.moving
         x = torch.addcmul(x, direction, step)
         yield x
-        residual = torch.addcmul(residual, image, A._local(step), value=-1)
+        residual = torch.addcmul(residual, image, A._for_own_views(step), value=-1)
         gradient = A.T(residual)
         previous, slope = slope, norm(gradient)
         progress.update(ratio(length, norm(direction)), data_norm(A, residual), slope)
@@ -93,15 +93,15 @@ class _Progress:
 def _bidiagonalise(A: Projector, u: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
     """Golub and Kahan's β, α and v."""
     beta = data_norm(A, u)
-    u = u * A._local(ratio(1, beta))
+    u = u * A._for_own_views(ratio(1, beta))
     v = A.T(u)
     while True:
         alpha = norm(v)
         v = v * ratio(1, alpha)
         yield beta, alpha, v
-        u = torch.addcmul(A(v), u, A._local(alpha), value=-1)
+        u = torch.addcmul(A(v), u, A._for_own_views(alpha), value=-1)
         beta = data_norm(A, u)
-        u = u * A._local(ratio(1, beta))
+        u = u * A._for_own_views(ratio(1, beta))
         v = torch.addcmul(A.T(u), v, beta, value=-1)
 
 

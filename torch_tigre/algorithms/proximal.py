@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from .. import variation
@@ -11,6 +12,7 @@ from ..projector import Projector
 from . import items
 
 MARGIN = 1.02  # the power iteration approaches the norm from below
+NORM_STEPS = 30
 
 
 def fista_core(
@@ -34,7 +36,8 @@ def fista_core(
     p = items.parameter("fista_p", fista_p, y, "0 or more")
     q = items.parameter("fista_q", fista_q, y, "0 or more")
     if hyper is None:  # any step will do if every ray misses
-        hyper = 2 * MARGIN * A.norm(device=y.device) ** 2 or 1
+        hyper = 2 * MARGIN * A._norms(NORM_STEPS, y.device) ** 2
+        hyper = np.broadcast_to(np.where(hyper > 0, hyper, 1), y.shape[:-3])
     hyper = items.parameter("hyper", hyper, y)
 
     ahead, t = x, torch.ones_like(p)

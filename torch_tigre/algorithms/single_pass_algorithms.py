@@ -3,8 +3,7 @@
 from typing import Any
 
 from .. import functional
-from ..arrays import Array
-from ..projector import Projector
+from .._core.arrays import Array
 from . import keywords
 
 
@@ -23,7 +22,7 @@ def fdk(
     progress: bool = False,
     **unused: Any,
 ) -> Array:
-    """As `torch_tigre.fdk`, but `geo` may be a `Projector`, with `angles=None`."""
+    """As `torch_tigre.fdk`, but it also takes the keywords of TIGRE's other methods."""
     options: dict[str, Any] = {
         "filter": filter,
         "cutoff": cutoff,
@@ -34,9 +33,7 @@ def fdk(
         zip(keywords.PLACES, (gpuids, compute_on, max_memory, progress), strict=True)
     )
     keywords.check_unused("fdk", unused, [*options, *places], {"verbose": False})
-    if not isinstance(geo, Projector):  # geo.filter may be any tensor
-        return functional.fdk(proj, geo, angles, **options, **places)
-    return keywords.projector(geo, angles, places).fdk(proj, **options)
+    return functional.fdk(proj, geo, angles, **options, **places)
 
 
 fbp = fdk

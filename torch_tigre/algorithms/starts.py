@@ -7,7 +7,6 @@ import torch
 
 from ..errors import one_of
 from ..projector import Projector
-from ..scan.core import Scan
 from . import algebraic, items
 
 COARSEST = 16  # multigrid halves no axis of this length or less
@@ -34,21 +33,19 @@ def start(A: Projector, y: torch.Tensor, init: Any, positive: bool) -> torch.Ten
 
 def _multigrid(A: Projector, y: torch.Tensor) -> torch.Tensor:
     """OS-SART's image on a grid half as fine, itself started in this way, and interpolated."""
-    scan, batch = A._read().scan, y.shape[:-3]
-    shape = tuple((n + 1) // 2 if n > COARSEST else n for n in scan.volume_shape)
-    if shape == scan.volume_shape or not y.numel():
-        return y.new_zeros(*batch, *scan.volume_shape)
-    size = tuple(d * n / m for d, n, m in zip(scan.voxel_size, A.domain_shape, shape, strict=True))
-    grids = shape, size, scan.panel_shape, scan.accuracy
-    coarse = A._of(Scan.create(scan.parallel, *grids, scan.table, scan.curved))
+    batch = y.shape[:-3]
+    shape = tuple((n + 1) // 2 if n > COARSEST else n for n in A.domain_shape)
+    if shape == A.domain_shape or not y.numel():
+        return y.new_zeros(*batch, *A.domain_shape)
+    coarse = A._resampled(shape, y.device)
     sweeps = algebraic.sart_core(
         coarse,
         y,
         _multigrid(coarse, y),
-        blocksize=-(-scan.views // SUBSETS),
+        blocksize=-(-A.range_shape[0] // SUBSETS),
         OrderStrategy="angularDistance",
         tviter=0,
     )
     x = next(itertools.islice(sweeps, SWEEPS - 1, None)).reshape(-1, 1, *shape)
-    x = torch.nn.functional.interpolate(x, scan.volume_shape, mode="trilinear")
-    return x.reshape(*batch, *scan.volume_shape)
+    x = torch.nn.functional.interpolate(x, A.domain_shape, mode="trilinear")
+    return x.reshape(*batch, *A.domain_shape)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._core.scan import VIEW, View
+from .._geometry.fields import numbers
 from ..errors import one_of, whole_number
 from ..projector import Projector
 
@@ -31,10 +33,14 @@ def _shuffled(things: list[Any]) -> list[Any]:
 
 
 def _spread(A: Projector) -> list[int]:
-    """Each view is the one at the widest angle to all before it, or in a tie to the last."""
-    vectors = A._scan.vectors
-    rays = vectors.source if A._scan.parallel else vectors.pivot - vectors.source
-    rays = rays / np.linalg.norm(rays, axis=1, keepdims=True)
+    """Each view is the one at the widest angle to all before it, or in a tie to the last.
+
+    The order is of the present angles, so it waits for those on a GPU. A batch takes its first scan's.
+    """
+    with torch.no_grad():
+        scan = A._scan()
+    w = View.of(numbers("angles", scan.vectors).reshape(-1, scan.views, VIEW)[0])
+    rays = (w.source if scan.layout.parallel else w.pivot - w.source).unit().stacked()
     order, nearest = [0], np.zeros(len(rays))
     for _ in range(len(rays) - 1):
         cosine = np.abs(rays @ rays[order[-1]])  # opposite views see the same lines

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from .._core.scan import Scan
 from ..projector import Projector
-from ..scan.core import Scan
 from .collectives import Group
 
 _ROUNDING = 1e-12  # two kinds of processor may round a sine differently
@@ -36,23 +36,26 @@ def common_scan(A: Projector | Exception, group: Group) -> Scan:
 
 
 def _report(A: Projector) -> tuple[str, dict[str, Any]]:
-    scan = A._scan
+    scan = A._source
+    assert isinstance(scan, Scan)
+    layout = scan.layout
     return scan.text, {
         "the number of views": scan.views,
-        "mode": "parallel" if scan.parallel else "cone",
-        "detector": "curved" if scan.curved else "flat",
+        "mode": layout.beam,
+        "detector": "curved" if layout.curved else "flat",
         "nVoxel": scan.volume_shape,
-        "dVoxel": scan.voxel_size,
+        "dVoxel": layout.voxel_size,
+        "affine": layout.affine,
         "nDetector": scan.panel_shape,
-        "accuracy": scan.accuracy,
+        "accuracy": layout.accuracy,
         "projection_type": A.projection_type,
         "filter": A.filter.tolist() if isinstance(A.filter, torch.Tensor) else A.filter,
     }
 
 
 def _moved(first: Scan, other: Scan) -> str:
-    scale = np.abs(first.table).max()
-    views = np.flatnonzero(np.abs(other.table - first.table).max((1, 2)) > _ROUNDING * scale)
+    scale = np.abs(first.vectors).max()
+    views = np.flatnonzero(np.abs(other.vectors - first.vectors).max(1) > _ROUNDING * scale)
     if not len(views):
         return ""
     return (

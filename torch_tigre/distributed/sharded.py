@@ -6,10 +6,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .. import operators
+from .._compat.torch_internals import untraced
+from .._core.scan import Scan
+from .._execution.placement import Placement
+from .._geometry.reading import read_scan
+from .._ops import operators
 from ..projector import Projector
-from ..scan.core import Scan
-from ..untraced import untraced
 from .agreement import common_scan
 from .collectives import Group
 
@@ -31,10 +33,12 @@ class ShardedProjector(Projector):
 
     Attributes:
         views: the slice of the whole scan's views that this rank has.
-        range_shape: (this rank's views, nv, nu).
+        range_shape: (this rank's views, nv, nu). `rays` and `geometry` describe those views too.
     """
 
     __module__ = "torch_tigre.distributed"
+
+    _source: Scan  # the whole
 
     @untraced
     def __init__(
@@ -54,21 +58,22 @@ class ShardedProjector(Projector):
         outcome: Projector | Exception = self
         try:
             super().__init__(geo, angles, projection_type, gpuids=gpuids, **places)
-            if self._fields is not None:
+            if self._is_learned() or self.batch_shape:
+                found = "that requires a gradient" if self._is_learned() else "with batch axes"
                 raise ValueError(
-                    "A ShardedProjector takes a fixed geometry; got one that requires a gradient. "
-                    "Detach it, or give each rank Projector(geo, angles)[views] and all-reduce the "
-                    "gradients yourself."
+                    f"A ShardedProjector takes a fixed geometry; got one {found}. Give "
+                    "each rank Projector(geo, angles)[views], and all-reduce the results yourself."
                 )
+            self._source, self._held = read_scan(geo, angles) if self._held else self._source, None
         except Exception as error:  # the other ranks must hear of it
             outcome = error
-        self._scan, self._group = common_scan(outcome, ranks), ranks
-        self._share()
+        self._source, self._group = common_scan(outcome, ranks), ranks
+        self._scan()
 
     @property
     def views(self) -> slice:
         # Not stored, so that a checkpoint from one rank opens on any, in a job of any size.
-        views, rank, size = self._scan.views, self._group.rank, self._group.size
+        views, rank, size = self._source.views, self._group.rank, self._group.size
         if views < size:
             raise ValueError(
                 f"Every rank needs a view, but the scan has {views} for {size} ranks. Pass a "
@@ -78,17 +83,20 @@ class ShardedProjector(Projector):
 
     @property
     def range_shape(self) -> tuple[int, ...]:
-        return self._share().projection_shape
+        return self._scan().projection_shape
 
-    def _share(self) -> Scan:
+    def _scan(self, data: torch.device | None = None, with_axis: bool = False) -> Scan:
+        """This rank's share."""
         views = self.views
         if self._group.size == 1:  # a scan must not hold a reference to itself
-            return self._scan
-        return self._scan.derived(_of_views, views.start, views.stop)
+            return self._source
+        return self._source.derived(_of_views, views.start, views.stop)
 
-    def _on_any(self, function: Any, x: Any, copies: float = 2.5) -> Any:
+    rays = untraced(Projector.rays)  # a graph would know the whole scan alone
+
+    def _on_any_array(self, function: Any, x: Any, copies: float = 2.5) -> Any:
         """NumPy data always stays on the host: ranks must agree on where their sums are made."""
-        return super()._on_any(function, x, math.inf)
+        return super()._on_any_array(function, x, math.inf)
 
     @untraced
     def _run(self, operator: Any, x: Any, *arguments: Any) -> Any:
@@ -98,40 +106,44 @@ class ShardedProjector(Projector):
                 "lose the sums of its backward pass. Export the network with a Projector."
             )
 
-        def run(tensor: torch.Tensor, where: str) -> torch.Tensor:
+        def run(tensor: torch.Tensor, places: Placement | None) -> torch.Tensor:
             if operator is operators.project:
-                return operator(self._local(tensor), self._share().key, where, *arguments)
+                return operator(self._for_own_views(tensor), self._scan(), places, *arguments)
             views = self.views
-            if tensor.shape[-3:] == self._scan.projection_shape != self.range_shape:
+            if tensor.shape[-3:] == self._source.projection_shape != self.range_shape:
                 raise ValueError(
                     f"This rank has views {views.start} to {views.stop - 1}, and takes those "
-                    f"alone; got all {self._scan.views}. Pass y[..., A.views, :, :]."
+                    f"alone; got all {self._source.views}. Pass y[..., A.views, :, :]."
                 )
             if operator is operators.backproject:
-                volume = operator(tensor, self._share().key, where, *arguments)
+                volume = operator(tensor, self._scan(), places, *arguments)
             else:
                 window, *options = arguments
                 if isinstance(window, torch.Tensor):  # one device's thread makes all the sums
-                    window = self._local(window.to(tensor.device, non_blocking=window.is_cpu))
+                    window = self._for_own_views(
+                        window.to(tensor.device, non_blocking=window.is_cpu)
+                    )
                 ends = views.start, views.stop
-                volume = operator(tensor, self._scan.key, where, window, *options, views=ends)
+                volume = operator(tensor, self._source, places, window, *options, views=ends)
             return self._group.total(volume)
 
-        return self._on_any(run, x)
+        return self._on_any_array(run, x)
 
-    def _local(self, value: torch.Tensor) -> torch.Tensor:
+    def _for_own_views(self, value: torch.Tensor) -> torch.Tensor:
         return self._group.local(value)
 
-    def _gathered(self, value: torch.Tensor) -> torch.Tensor:
+    def _from_each_rank(self, value: torch.Tensor) -> torch.Tensor:
         places = [torch.zeros_like(value)] * self._group.size
         places[self._group.rank] = value
         return self._group.total(torch.stack(places))
 
-    def _of(self, scan: Scan) -> Projector:
+    def __getitem__(self, *_: Any) -> Projector:
         raise TypeError(
             "A ShardedProjector cannot be sliced, nor start from init='multigrid'. Slice a "
             "Projector, or pass init='FDK'."
         )
+
+    _resampled = __getitem__  # type: ignore[assignment]
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -159,7 +171,7 @@ def _checked(group: Any) -> Group:
 
 
 def _of_views(scan: Scan, first: int, end: int) -> Scan:
-    return scan.with_table(scan.table[first:end])
+    return scan.subset(slice(first, end))
 
 
 torch.serialization.add_safe_globals([ShardedProjector])

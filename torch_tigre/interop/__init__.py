@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .._adapters import Projector2D, TransposedProjector
 from ..distributed import ShardedProjector
-from ..projector import Projector, TransposedProjector
+from ..projector import Projector
 
 if TYPE_CHECKING:
     from .linear_operator import ProjectorOperator
@@ -28,6 +29,7 @@ def to_deepinv(A: Projector, *, normalize: bool = False, **kwargs: Any) -> "Proj
             given, and kept as `operator_norm`.
         **kwargs: those of `LinearPhysics`, such as `noise_model`, `max_iter`, `tol` and `device`.
     """
+    A = A.projector if isinstance(A, Projector2D) else A
     if not isinstance(A, Projector):
         raise TypeError(
             f"A must be a Projector; got {type(A).__name__}. Pass tt.Projector(geo, angles): its "
@@ -49,14 +51,14 @@ def to_scipy(
         dtype: float32 or float64. As with a matrix, a product has the wider of this type and the
             vector's.
     """
-    if not isinstance(A, Projector | TransposedProjector):
+    if not isinstance(A, Projector | Projector2D | TransposedProjector):
         raise TypeError(
             f"A must be a Projector or its .T; got {type(A).__name__}. "
             "Pass tt.Projector(geo, angles)."
         )
     if dtype not in (np.float32, np.float64, float, "float32", "float64"):
         raise ValueError(f"dtype must be np.float32 or np.float64; got {dtype!r}.")
-    _check(A if isinstance(A, Projector) else A.T, "scipy")
+    _check(next(part for part in A.modules() if isinstance(part, Projector)), "scipy")
     from .linear_operator import ProjectorOperator
 
     return ProjectorOperator(A, np.dtype(dtype))
@@ -67,6 +69,15 @@ def _check(A: Projector, library: str) -> None:
         raise TypeError(
             f"A must hold all its views, as {library}'s solvers would measure one rank's share "
             "alone; got a ShardedProjector. Pass a Projector, or use algorithms.cgls or lsqr."
+        )
+    if A.batch_shape and (library == "scipy" or len(A.batch_shape) != 2):
+        remedy = (
+            "Build one a scan."
+            if library == "scipy"
+            else "Give it two, as angles of (B, 1, views, 1)."
+        )
+        raise ValueError(
+            f"to_{library} cannot take a geometry with batch axes {A.batch_shape}. {remedy}"
         )
     if not importlib.util.find_spec(library):
         raise ModuleNotFoundError(

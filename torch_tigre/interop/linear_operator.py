@@ -3,14 +3,15 @@
 # mypy: disable-error-code="import-not-found, import-untyped"
 
 import math
+import sys
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from ..projector import Projector, TransposedProjector
-from . import to_scipy
+from .._adapters import TransposedProjector
+from ..projector import Projector
 
 
 class ProjectorOperator(LinearOperator):
@@ -42,4 +43,4 @@ class ProjectorOperator(LinearOperator):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names the public function, and not this class."""
-        return partial(to_scipy, dtype=self.dtype.name), (self._projector,)
+        return partial(sys.modules[__package__].to_scipy, dtype=self.dtype.name), (self._projector,)

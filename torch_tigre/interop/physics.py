@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="import-not-found, import-untyped"
 
+import sys
 from typing import Any
 
 import torch
@@ -9,7 +10,6 @@ from deepinv.physics import LinearPhysics, ZeroNoise
 
 from ..errors import check_version
 from ..projector import Projector
-from . import to_deepinv
 
 
 class ProjectorPhysics(LinearPhysics):
@@ -48,18 +48,18 @@ class ProjectorPhysics(LinearPhysics):
     def A(self, x: torch.Tensor, **kwargs: Any) -> torch.Tensor:
         """Project images to measurements."""
         y = self.projector(_reshaped("x", x, self._image, self.projector.domain_shape))
-        return _scaled(y.reshape(*x.shape[:2], *self._measurement), 1 / self.operator_norm)
+        return _scaled(y.reshape(*y.shape[:2], *self._measurement), 1 / self.operator_norm)
 
     def A_adjoint(self, y: torch.Tensor, **kwargs: Any) -> torch.Tensor:
         """The exact transpose of `A`."""
         x = self.projector.T(_reshaped("y", y, self._measurement, self.projector.range_shape))
-        return _scaled(x.reshape(*y.shape[:2], *self._image), 1 / self.operator_norm)
+        return _scaled(x.reshape(*x.shape[:2], *self._image), 1 / self.operator_norm)
 
     def fbp(self, y: torch.Tensor, **kwargs: Any) -> torch.Tensor:
         """FBP or FDK, in the units of `A`'s input. It takes the keywords of `Projector.fdk`."""
         projections = _reshaped("y", y, self._measurement, self.projector.range_shape)
         x = self.projector.fdk(projections, **kwargs)
-        return _scaled(x.reshape(*y.shape[:2], *self._image), self.operator_norm)
+        return _scaled(x.reshape(*x.shape[:2], *self._image), self.operator_norm)
 
     def A_dagger(self, y: torch.Tensor, fbp: bool = False, **kwargs: Any) -> torch.Tensor:
         """deepinv's least-squares solution, or else `fbp`. Either gets the keywords."""
@@ -67,6 +67,7 @@ class ProjectorPhysics(LinearPhysics):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names the public function, and not this class."""
+        to_deepinv = sys.modules[__package__].to_deepinv
         return to_deepinv, (self.projector,), {"version": 1, "module": self.__getstate__()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

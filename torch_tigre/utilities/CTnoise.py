@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import arrays, noise
-from ..arrays import Array
+from .. import noise
+from .._core import arrays
+from .._core.arrays import Array
 
 
 def add(

@@ -2,8 +2,8 @@
 
 import torch
 
-from .. import arrays
-from ..arrays import Array
+from .._core import arrays
+from .._core.arrays import Array
 
 
 def cropCBCT(img: Array) -> Array:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..scan.presets import geometry
-from ..scan.tigre_geometry import Geometry
+from .._geometry.presets import geometry
+from .._geometry.tigre_geometry import Geometry
 
 __all__ = ["Geometry", "ParallelGeo", "geometry"]
 

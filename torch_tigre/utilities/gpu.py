@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import torch
 
+from .._compat.torch_internals import in_bad_fork
+
 
 class GpuIds:
     """The GPUs whose name is `nameGPU`, or all of them. Making one does not touch the driver.
@@ -31,7 +33,7 @@ class GpuIds:
 
     def _chosen(self) -> list[int] | None:
         """The GPUs that were picked, or None while any will do."""
-        if self.name and torch.cuda._is_in_bad_fork():
+        if self.name and in_bad_fork():
             return self._devices
         return self.devices if self.name else self._devices
 

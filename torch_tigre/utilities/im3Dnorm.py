@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import arrays
+from .._core import arrays
 
 
 def im3DNORM(img: Any, normind: Any, varargin: Any = None) -> Any:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from .. import arrays, variation
-from ..arrays import Array
+from .. import variation
+from .._core import arrays
+from .._core.arrays import Array
 
 
 def im3ddenoise(img: Array, iter: int = 50, lmbda: float = 15.0, gpuids: Any = None) -> Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ..arrays import Array
+from .._core.arrays import Array
 from ..projector import Projector
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .._geometry.fields import counts
+from .._geometry.tigre_geometry import Geometry
 from ..phantoms import shepp_logan
-from ..scan.fields import counts
-from ..scan.tigre_geometry import Geometry
 
 
 def load_head_phantom(number_of_voxels: Any = None) -> np.ndarray:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from .._geometry.fields import counts
+from .._geometry.tigre_geometry import Geometry
 from ..errors import one_of
 from ..phantoms import HEADS, Ellipsoids, shepp_logan
-from ..scan.fields import counts
-from ..scan.tigre_geometry import Geometry
 
 
 def shepp_logan_3d(

@@ -1,0 +1,177 @@
+// The forward projection of the ray models in float32, for any pose with the source outside the
+// volume. Constants: MODEL; PARALLEL; PAIRS (1 if each
+// voxel is stored with the rise to the next slice, which halves the interpolated model's loads).
+//
+// A thread owns a ray, and lanes run along v. The volume is [y][x][z] with two zeros all round, so
+// the inner loops have no bounds to check. The lanes of a warp take each step together, which keeps
+// their reads in a few cache lines.
+#include "../transpose.h"
+#include "crossings.h"
+
+using namespace tt;
+
+using Voxel = Items<PAIRS + 1>;
+
+// Calls body() for the steps [first, end). Lanes that begin early catch up with the latest first.
+template <class Body>
+TT_INLINE void in_step(int first, int end, Body body) {
+  int latest = first < end ? first : -(1 << 30);
+  for (int distance = 1; distance < 32; distance *= 2) {
+    latest = max(latest, __shfl_xor_sync(WARP, latest, distance));
+  }
+#pragma unroll 1
+  for (; first < min(latest, end); ++first) body();
+  __syncwarp();
+  constexpr int unroll = MODEL == SIDDON ? 2 : MODEL == JOSEPH ? 4 : 8;
+#pragma unroll unroll
+  for (; first < end; ++first) body();
+}
+
+// One axis, mirrored so that the ray only rises along it. Faces count from the ray's origin.
+struct Axis {
+  float origin, period, low, high, face;
+  int stride, base;
+
+  TT_INLINE Axis(float at, float signed_period, Range<int> cells) {
+    const bool falls = signed_period < 0;
+    origin = falls ? -at : at, period = fabsf(signed_period);
+    low = falls ? -cells.high : cells.low, high = falls ? -cells.low : cells.high;
+    stride = falls ? -cells.stride : cells.stride, base = falls ? -cells.stride : 0;
+  }
+
+  TT_INLINE float crossing(float plane) const { return __fmul_rn(plane - origin, period); }
+
+  // Finds the voxel that the ray is in just after t, and returns its offset.
+  TT_INLINE int enter(float t) {
+    float above = rintf(fmaf(t, reciprocal(period), origin));
+    above = clamp(above + (crossing(above) <= t), low - 1, high + 1);
+    face = above - origin;
+    return base + (int(above) - 1) * stride;
+  }
+
+  // Moves on if the ray meets the face within this slab. The compiler would take two more selects.
+  TT_INLINE void advance(float share, int& offset) {
+    asm("{ .reg .pred p; setp.lt.ftz.f32 p, %2, 0f3F800000; @p add.s32 %0, %0, %3; @p add.ftz.f32 "
+        "%1, %1, 0f3F800000; }"
+        : "+r"(offset), "+f"(face)
+        : "f"(share), "r"(stride));
+  }
+};
+
+TT_INLINE float siddon(const float* volume, const Box<int>& box, const Crossings& ray) {
+  Axis a(ray.origin.x, ray.period.x, box.x), b(ray.origin.y, ray.period.y, box.y);
+  Axis c(ray.origin.z, ray.period.z, box.z);
+  if (b.period < a.period) exchange(a, b);
+  if (c.period < a.period) exchange(a, c);
+  const float begin = fmaxf(a.crossing(a.low), fmaxf(b.crossing(b.low), c.crossing(c.low)));
+  const float stop = fminf(a.crossing(a.high), fminf(b.crossing(b.high), c.crossing(c.high)));
+  const int first = begin < stop ? __float2int_rd(__fadd_rd(begin, a.origin)) : 0;
+  const int end = begin < stop ? __float2int_ru(__fadd_ru(stop, a.origin)) : 0;
+
+  float wall = first - a.origin, sum = 0;
+  int offset = a.base + first * a.stride + b.enter(wall) + c.enter(wall);
+  volume = settled(volume);
+  in_step(first, end, [&] {
+    const float to_b = unit_fma(b.face, b.period, -wall), to_c = unit_fma(c.face, c.period, -wall);
+    const float early = fminf(to_b, to_c), late = fmaxf(to_b, to_c);
+    const int second = offset + (to_b < to_c ? b.stride : c.stride);
+    sum = fmaf(early, __ldg(volume + offset), sum);
+    sum = fmaf(late - early, __ldg(volume + second), sum);
+    b.advance(to_b, offset);
+    c.advance(to_c, offset);
+    sum = fmaf(1 - late, __ldg(volume + offset), sum);
+    offset += a.stride;
+    wall += 1;
+  });
+  return sum * ray.unit;
+}
+
+TT_INLINE float interpolated(const Voxel* volume, const Box<int>& box, const Ray<float>& ray,
+                             const Grid& g) {
+  const Sampling::Samples<float> samples(ray, g);
+  int first, end;
+  samples.clip(box, first, end);
+  const int per_x = box.x.stride, per_y = box.y.stride;
+  const unsigned start = settled(-unsigned(MAGIC_BITS) * (per_x + per_y + 1));
+  const Voxel* const corners[4] = {settled(volume), settled(volume + per_x),
+                                   settled(volume + per_y), settled(volume + per_x + per_y)};
+  float k = first, sum = 0;
+  in_step(first, end, [&] {
+    const Vec<float> p = samples(k);
+    const Split x(p.x), y(p.y), z(p.z);
+    const int at = x.bits() * per_x + y.bits() * per_y + z.bits() + start;
+    float columns[4];
+    for (int i = 0; i < 4; ++i) {
+      const Voxel low = corners[i][at].load();
+      const float rise =
+          PAIRS ? low.item[PAIRS] : corners[i][at + 1LL].load().item[0] - low.item[0];
+      columns[i] = fmaf(z.fraction, rise, low.item[0]);
+    }
+    sum += y.blend(x.blend(columns[0], columns[1]), x.blend(columns[2], columns[3]));
+    k += 1;
+  });
+  return sum * Sampling::unit(ray, g);
+}
+
+TT_INLINE float joseph(const float* volume, const Box<int>& box, const Ray<float>& ray,
+                       const Grid& g) {
+  const Sampling::Samples<float> samples(ray, g);
+  int first, end;
+  samples.clip(box, first, end);
+  Vec<float> at = samples.at, step = samples.step;
+  Vec<int> strides = {box.x.stride, box.y.stride, 1};
+  if (samples.axis == 1)
+    exchange(at.x, at.y), exchange(step.x, step.y), exchange(strides.x, strides.y);
+  if (samples.axis == 2)
+    exchange(at.x, at.z), exchange(step.x, step.z), exchange(strides.x, strides.z);
+  const int per_slab = int(step.x) * strides.x;
+  unsigned slab = settled(first * per_slab - unsigned(MAGIC_BITS) * (strides.y + strides.z));
+  const float* const corners[4] = {settled(volume), settled(volume + strides.z),
+                                   settled(volume + strides.y),
+                                   settled(volume + strides.y + strides.z)};
+  float k = first, sum = 0;
+  in_step(first, end, [&] {
+    const Split b(fmaf(k, step.y, at.y)), c(fmaf(k, step.z, at.z));
+    const int offset = b.bits() * strides.y + c.bits() * strides.z + slab;
+    sum += b.blend(c.blend(__ldg(corners[0] + offset), __ldg(corners[1] + offset)),
+                   c.blend(__ldg(corners[2] + offset), __ldg(corners[3] + offset)));
+    k += 1, slab += per_slab;
+  });
+  return sum * samples.interval * ray.length(g);
+}
+
+extern "C" __global__ void make_pairs(const float* __restrict__ volumes, Items<2>* pairs, Grid g) {
+  transpose(pairs, g.nz + 4, Long(g.nx + 4) * (g.ny + 4), [&](Long item, Long z, Long column) {
+    const float low = padded_voxel(volumes, g, item, z - 2, column, 2);
+    return Items<2>{low, padded_voxel(volumes, g, item, z - 1, column, 2) - low};
+  });
+}
+
+// ceil_div by a power of two.
+TT_INLINE int tiles_of(int count, int size) { return ((count - 1) >> (__ffs(size) - 1)) + 1; }
+
+// A block has 128 pixels of two views. SWEEP blocks of neighbouring views start together to share
+// L2.
+extern "C" __global__ void __launch_bounds__(256, TT_RESIDENT(MODEL == SIDDON   ? 8
+                                                              : MODEL == JOSEPH ? 5
+                                                                                : 4))
+    oblique_forward(const Voxel* __restrict__ volumes, float* projections,
+                    const Pose<float>* __restrict__ poses, Grid g) {
+  Digits block;
+  int view = block.next(SWEEP) * 2 + threadIdx.z;
+  const int u = block.next(tiles_of(g.nu, blockDim.y)) * blockDim.y + threadIdx.y;
+  view += block.next(ceil_div(g.views, 2 * SWEEP)) * 2 * SWEEP;
+  const int v = block.next(tiles_of(g.nv, blockDim.x)) * blockDim.x + threadIdx.x;
+  if (view >= g.views) return;  // a whole warp at a time
+  const Box<int> box(g, g.nz + 4, (g.nz + 4) * (g.nx + 4), 1);
+  const Voxel* volume = volumes + Long(block.rest) * box.y.stride * (g.ny + 4) +
+                        2 * (box.x.stride + box.y.stride + 1) - box.first_offset();
+  const Pose<float>& pose = poses[g.first_view(block.rest) + view];
+  const int own_u = min(u, g.nu - 1), own_v = min(v, g.nv - 1);
+  const float sum = MODEL == SIDDON ? siddon(volume->item, box, Crossings(pose, g, own_u, own_v))
+                    : MODEL == JOSEPH
+                        ? joseph(volume->item, box, pose.flat_ray(g, own_u, own_v), g)
+                        : interpolated(volume, box, pose.flat_ray(g, own_u, own_v), g);
+  if (u < g.nu && v < g.nv)
+    projections[((Long(block.rest) * g.views + view) * g.nv + v) * g.nu + u] = sum;
+}

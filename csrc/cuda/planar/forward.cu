@@ -1,0 +1,141 @@
+// Every model from images to projections, for planar scans. Constants: those of images.h, and
+// VIEWS a block, a warp each.
+//
+// PACKS neighbouring lanes own a ray, one pack of images each. A group of images is stored twice,
+// as [x][y][WIDTH] and [y][x][WIDTH], with two cells of zeros all round. Each ray reads the copy in
+// which its neighbours' cells are next to its own.
+#include "images.h"
+
+using namespace tt;
+
+constexpr int RAYS = 32 / PACKS;  // a warp
+
+// A thread owns one pack of one cell.
+extern "C" __global__ void interleave_images(const float* __restrict__ volumes, Pack* packs, Grid g,
+                                             Groups groups) {
+  const int size = (g.ny + 4) * (g.nx + 4) * PACKS;
+  Digits block;
+  const int at = block.next(ceil_div(size, blockDim.x)) * blockDim.x + threadIdx.x;
+  if (at >= size) return;
+  const unsigned x = at / PACKS % (g.nx + 4) - 2, y = at / PACKS / (g.nx + 4) - 2;
+  const Group group(groups, block.rest, g);
+  Pack pack = {};
+  for (int k = 0; k < PACK; ++k) {
+    const Long image = group.first + at % PACKS * PACK + k;
+    if (x < g.nx && y < g.ny && image < group.end)
+      pack.item[k] = volumes[(image * g.ny + y) * g.nx + x];
+  }
+  packs += 2 * Long(block.rest) * size;
+  packs[((x + 2) * (g.ny + 4) + y + 2) * PACKS + at % PACKS] = packs[size + at] = pack;
+}
+
+// The copy for a ray that runs mostly along x, or along y: [slab][cell], in centred coordinates.
+struct Copy {
+  const Pack* __restrict__ origin;
+  int pitch;
+
+  TT_INLINE Copy(const Pack* packs, const Grid& g, bool along_x) {
+    const int slabs = along_x ? g.nx : g.ny, cells = along_x ? g.ny : g.nx;
+    pitch = (cells + 4) * PACKS;
+    origin = settled(packs + (along_x ? 0 : (slabs + 4) * pitch) + (slabs / 2 + 2) * pitch +
+                     (cells / 2 + 2) * PACKS);
+  }
+};
+
+#if MODEL == SIDDON
+using View = Pencil;
+
+TT_INLINE Pack project(const Pack* packs, const Pencil& pencil, const Grid& g, int u) {
+  const Line line(pencil, g, u);
+  const Track track(line, g);
+  const Copy copy(packs, g, line.along_x);
+
+  // All lanes take the same slabs, which keeps their reads together.
+  int first = track.first < track.end ? track.first : g.nx + g.ny;
+  int end = track.first < track.end ? track.end : -g.nx - g.ny;
+  for (int distance = PACKS; distance < 32; distance *= 2) {
+    first = min(first, __shfl_xor_sync(WARP, first, distance));
+    end = max(end, __shfl_xor_sync(WARP, end, distance));
+  }
+  first = max(first, -(track.slabs / 2));
+  end = min(end, track.slabs - track.slabs / 2);
+
+  const float sign = line.rises() ? 1 : -1, offset = line.rises() ? 0 : 1;
+  unsigned slab = settled(first * copy.pitch - unsigned(MAGIC_BITS) * PACKS);
+  float i = first;
+  Pack sum = {};
+#pragma unroll 8
+  for (int left = end - first; left > 0; --left) {
+    const float face = track.nearest_face(i),
+                below = fmaf(line.before(i, face - MAGIC), sign, offset);
+    const Pack* above = copy.origin + int(__float_as_uint(face) * PACKS + slab);
+    if (below > 0) sum.add(above[-PACKS].load(), below);
+    if (below < 1) sum.add(above->load(), 1 - below);
+    slab += copy.pitch;
+    i += 1;
+  }
+  return sum.times(line.unit(g, 0));
+}
+#elif MODEL != FDK
+using View = Pose<float>;
+
+TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u) {
+  const Ray<float> ray = pose.flat_ray(g, u, 0);
+  Sampling::Samples<float> samples(ray, g);
+  int first, end;
+  samples.clip(Box<int>(g, 0, 0, 0), first, end);
+  const bool along_x =
+      MODEL == JOSEPH ? !samples.axis : fabsf(samples.step.x) >= fabsf(samples.step.y);
+  if (!along_x) exchange(samples.at.x, samples.at.y), exchange(samples.step.x, samples.step.y);
+  const Copy copy(packs, g, along_x);
+  const unsigned start = settled(-unsigned(MAGIC_BITS) * (copy.pitch + PACKS));
+  Pack sum = {};
+#pragma unroll 2
+  for (float k = first; k < end; k += 1) {
+    const Split i(samples(k).x), j(samples(k).y);
+    const Pack* corner = copy.origin + int(i.bits() * copy.pitch + j.bits() * PACKS + start);
+    const float both = i.fraction * j.fraction, only_j = j.fraction - both;
+    sum.add(corner[0].load(), (1 - i.fraction) * (1 - j.fraction));
+    sum.add(corner[PACKS].load(), only_j);
+    if (MODEL == JOSEPH) continue;  // its samples lie in the middle of a slab
+    sum.add(corner[copy.pitch].load(), i.fraction - both);
+    sum.add(corner[copy.pitch + PACKS].load(), both);
+  }
+  return sum.times(Sampling::unit(ray, g));
+}
+#else
+using View = Pose<float>;
+
+TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u) {
+  const Strip<1> strip(pose, g, u);
+  const Copy copy(packs, g, strip.along_x);
+  Pack sum = {};
+  for (int slab = -(strip.slabs / 2); slab < strip.slabs - strip.slabs / 2; ++slab) {
+    float j = strip.first_cell(slab);
+    const Pack* cell = copy.origin + slab * copy.pitch + int(j) * PACKS;
+#pragma unroll 1
+    for (int k = 0; k < strip.width; ++k, j += 1, cell += PACKS) {
+      float weight;
+      if (strip.weigh(slab, j, &weight)) sum.add(cell->load(), weight);
+    }
+  }
+  return sum;
+}
+#endif
+
+extern "C" __global__ void __launch_bounds__(32 * VIEWS, 32 / VIEWS)
+    planar_forward(const Pack* __restrict__ packs, float* projections,
+                   const View* __restrict__ views, Grid g, Groups groups) {
+  Digits block;
+  const int u = block.next(ceil_div(g.nu, RAYS)) * RAYS + threadIdx.y;
+  const int view = block.next(ceil_div(g.views, VIEWS)) * VIEWS + threadIdx.z;
+  packs += 2 * Long(block.rest) * (g.ny + 4) * (g.nx + 4) * PACKS + threadIdx.x;
+  const Group group(groups, block.rest, g);
+  const Pack sum =
+      project(packs, views[group.first_view + min(view, g.views - 1)], g, min(u, g.nu - 1));
+  for (int k = 0; k < PACK; ++k) {
+    const Long image = group.first + threadIdx.x * PACK + k;
+    if (u < g.nu && view < g.views && image < group.end)
+      projections[row_of(g, image, view) + u] = sum.item[k];
+  }
+}

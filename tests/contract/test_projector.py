@@ -1,0 +1,76 @@
+"""What a `Projector` has beyond the functions."""
+
+import numpy as np
+import pytest
+import reference
+import torch
+from scans import RAY_MODELS, TABLE, cone, error, fan, turn
+
+import torch_tigre as tt
+from torch_tigre._backends import cuda
+from torch_tigre._geometry.reading import read_scan
+from torch_tigre._models import MODELS
+
+
+@pytest.mark.parametrize("model", RAY_MODELS)
+def test_methods_are_the_functions(model, device):
+    geo, angles = TABLE["offsets"]
+    A = tt.Projector(geo, angles, model)
+    assert (A.domain_shape, A.range_shape) == ((3, 4, 5), (5, 4, 7))
+    assert (A.T.range_shape, A.T.domain_shape) == ((3, 4, 5), (5, 4, 7))
+    assert A.T.T is A
+    x, y = torch.randn(A.domain_shape, device=device), torch.randn(A.range_shape, device=device)
+    assert error(A(x), tt.Ax(x, geo, angles, model)) < 1e-6
+    assert error(A.T(y), tt.Atb(y, geo, angles, "matched", projection_type=model)) < 1e-6
+    assert error(A.Atb(y), tt.Atb(y, geo, angles)) < 1e-6
+    assert error(A.fdk(y, filter="hann"), tt.fdk(y, geo, angles, filter="hann")) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("index", "views"),
+    [
+        (slice(1, None, 2), [1, 3]),
+        ([4, 0, 4], [4, 0, 4]),
+        (-1, [4]),
+        (np.array([True, False, False, True, False]), [0, 3]),
+        (torch.tensor([2]), [2]),
+    ],
+)
+def test_indexing_picks_views(index, views, device):
+    A = tt.Projector(*TABLE["per view"], "interpolated")
+    x = torch.randn(A.domain_shape, device=device)
+    assert error(A[index](x), A(x)[views]) < 1e-6
+
+
+@pytest.mark.parametrize("index", [5, slice(0), [[0, 1]]])
+def test_an_index_that_picks_no_list_of_views(index):
+    with pytest.raises(IndexError):
+        tt.Projector(*TABLE["cone"])[index]
+
+
+def test_norm_is_the_largest_singular_value(device):
+    want = np.linalg.norm(reference.siddon(*TABLE["offsets"]), 2)
+    assert tt.Projector(*TABLE["offsets"]).norm(device=device) == pytest.approx(want, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("geo", "families"),
+    [
+        (tt.geometry_default(), ["upright", "oblique", "upright", "upright"]),
+        (
+            cone(COR=2, offDetector=(3, 4), offOrigin=(1, 2, 3)),
+            ["upright", "oblique", "upright", "upright"],
+        ),
+        (cone(rotDetector=(0.01, 0, 0)), ["oblique"] * 4),
+        (cone(mode="parallel"), ["oblique", "oblique", "oblique", "upright"]),
+        (fan(), ["planar"] * 4),
+        (tt.geometry("parallel", (8, 9, 10)), ["planar"] * 4),
+        (cone(DSO=10), ["generic"] * 4),
+        (cone(detector="curved"), ["generic"] * 4),
+    ],
+)
+def test_common_scans_get_the_tuned_kernels(geo, families):
+    scan = read_scan(geo, turn(12))
+    models = (MODELS[name] for name in ("Siddon", "interpolated", "Joseph", "FDK"))
+    found = (cuda.family_of(scan, model, torch.float32, 49 << 10, False) for model in models)
+    assert [family.__name__.rpartition(".")[2] for family in found] == families

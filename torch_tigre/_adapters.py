@@ -1,0 +1,123 @@
+"""Modules that present a `Projector` in another form: transposed, or on two axes."""
+
+from typing import Any
+
+import torch
+
+from ._core.arrays import Array
+from .errors import check_version
+
+
+class _Adapter(torch.nn.Module):
+    """It holds the projector, uncopied, as its submodule `projector`."""
+
+    def __init__(self, projector: Any) -> None:
+        super().__init__()
+        self.projector = projector
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.projector.batch_shape
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": 1, "module": super().__getstate__()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(type(self).__name__, state.get("version"), 1)
+        super().__setstate__(state["module"])
+
+
+class TransposedProjector(_Adapter):
+    """What `Projector.T` returns."""
+
+    __module__ = "torch_tigre"
+
+    @property
+    def T(self) -> Any:
+        return self.projector
+
+    @property
+    def domain_shape(self) -> tuple[int, ...]:
+        return self.projector.range_shape
+
+    @property
+    def range_shape(self) -> tuple[int, ...]:
+        return self.projector.domain_shape
+
+    def forward(self, y: Array) -> Array:
+        """Backproject (..., views, nv, nu) to (..., nz, ny, nx)."""
+        return self.projector.Atb(y, "matched")
+
+
+class Projector2D(_Adapter):
+    """What `Projector.as_2d` returns. Its methods are the projector's, without the axes of length 1."""
+
+    __module__ = "torch_tigre"
+
+    def __init__(self, projector: Any) -> None:
+        if projector.domain_shape[0] != 1 or projector.range_shape[1] != 1:
+            raise ValueError(
+                f"as_2d needs one slice and one row; got volumes of {projector.domain_shape} and "
+                f"projections of {projector.range_shape}. For a stack of slices, build the "
+                "geometry of one, and pass the stack as a batch."
+            )
+        super().__init__(projector)
+
+    @property
+    def domain_shape(self) -> tuple[int, ...]:
+        return self.projector.domain_shape[1:]
+
+    @property
+    def range_shape(self) -> tuple[int, ...]:
+        return self.projector.range_shape[::2]
+
+    def forward(self, x: Array) -> Array:
+        """Project (..., ny, nx) to (..., views, nu)."""
+        return self.projector(self._as_volumes(x))[..., 0, :]
+
+    @property
+    def T(self) -> TransposedProjector:
+        return TransposedProjector(self)
+
+    def Atb(self, y: Array, *arguments: Any, **keywords: Any) -> Array:
+        return self.projector.Atb(self._as_projections(y), *arguments, **keywords)[..., 0, :, :]
+
+    def fdk(self, y: Array, **keywords: Any) -> Array:
+        return self.projector.fdk(self._as_projections(y), **keywords)[..., 0, :, :]
+
+    def __getitem__(self, views: Any) -> "Projector2D":
+        return self.projector[views].as_2d()
+
+    def rays(self, index: Any = None, **keywords: Any) -> tuple[torch.Tensor, ...]:
+        found = self.projector.rays(index, **keywords)
+        return found if index is not None else tuple(part.squeeze(-3) for part in found)
+
+    def geometry(self) -> Any:
+        return self.projector.geometry()
+
+    def norm(self, **keywords: Any) -> float:
+        return self.projector.norm(**keywords)
+
+    def _as_volumes(self, x: Any) -> Any:
+        return _checked(x, "image", "ny, nx", self.domain_shape)[..., None, :, :]
+
+    def _as_projections(self, y: Any) -> Any:
+        return _checked(y, "sinogram", "views, nu", self.range_shape)[..., None, :]
+
+
+def _checked(data: Any, name: str, axes: str, shape: tuple[int, ...]) -> Any:
+    if not hasattr(data, "shape"):
+        raise TypeError(
+            f"The {name} must be a torch tensor, a NumPy array or a CuPy array; got "
+            f"{type(data).__name__}. Convert it with torch.as_tensor."
+        )
+    if tuple(data.shape[-2:]) != shape:
+        hint = "Transpose it." if tuple(data.shape[-2:]) == shape[::-1] else "Check the geometry."
+        raise ValueError(
+            f"The {name} must have shape (..., {axes}) = (..., {shape[0]}, {shape[1]}) for this "
+            f"scan; got {tuple(data.shape)}. {hint}"
+        )
+    return data
+
+
+torch.serialization.add_safe_globals([TransposedProjector, Projector2D])

@@ -1,0 +1,57 @@
+"""Operations along the last axis, on arrays and tensors alike. None waits for a GPU."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from .._core.algebra import Numbers, known, library, where
+
+
+def count(length: int, like: Numbers) -> Numbers:
+    """0, 1, 2, ..., as the kind of array that `like` is."""
+    return torch.arange(length, device=like.device) if torch.is_tensor(like) else np.arange(length)
+
+
+def centred(length: int, like: Numbers) -> Numbers:
+    """Those, in float64, counted from their middle."""
+    middle = (length - 1) / 2
+    if torch.is_tensor(like):
+        return torch.arange(-middle, middle + 0.5, dtype=torch.float64, device=like.device)
+    return np.arange(length) - middle
+
+
+def take(a: Numbers, index: Numbers) -> Numbers:
+    return a.gather(-1, index) if torch.is_tensor(a) else np.take_along_axis(a, index, -1)
+
+
+def join(*parts: Numbers) -> Numbers:
+    return library(*parts).concatenate(parts, -1)
+
+
+def greatest(a: Numbers) -> Numbers:
+    return library(a).amax(a, -1, keepdims=True)
+
+
+def least(a: Numbers) -> Numbers:
+    return library(a).amin(a, -1, keepdims=True)
+
+
+def search(ordered: Numbers, values: Numbers, side: str) -> Numbers:
+    """`searchsorted` within each row, for whole numbers from 0 to the rows' length."""
+    if torch.is_tensor(ordered):
+        return torch.searchsorted(ordered, values, side=side)
+    length = ordered.shape[-1]
+    rows = np.arange(ordered.size // length).reshape(*ordered.shape[:-1], 1)
+    lifted = (rows * (length + 1) + a for a in (ordered, values))  # which puts all rows in order
+    return np.searchsorted(next(lifted).ravel(), next(lifted), side) - rows * length  # type: ignore[call-overload]
+
+
+def either(
+    condition: Numbers, first: Callable[[], Numbers], second: Callable[[], Numbers]
+) -> Numbers:
+    """`where`, which computes only one of the two if the condition is known to be uniform."""
+    values = known(condition)
+    if values is not None and values.all() == values.any():
+        return first() if values.all() else second()
+    return where(condition, first(), second())

@@ -1,0 +1,109 @@
+"""The CUDA back end: chooses a family of kernels for a call, and hands the call to it.
+
+A family is a module with the four functions of `Family`. An operator and its transpose get the same
+one, since only the kernels of one family settle grazing rays alike.
+"""
+
+import math
+from typing import Protocol
+
+import torch
+
+from ..._core.scan import Part, Scan
+from ..._models import Model
+from ..._nvrtc import launch
+from . import generic, oblique, planar, ray_list, upright
+from .bounds import Bounds, bounds_of
+from .call import Call, Size
+
+_LARGE = 1 << 22  # voxels. A pass over fewer than this takes no longer than a launch.
+
+
+class Family(Protocol):
+    def serves(self, bounds: Bounds, model: Model, shared: int, in_parts: bool) -> bool:
+        """Whether it may take a scan within these bounds, if a block may have `shared` bytes."""
+
+    def to_projections(self, call: Call) -> None: ...
+
+    def to_volume(self, call: Call) -> None: ...
+
+    def workspace(self, model: Model, to_volume: bool, size: Size) -> list[int]:
+        """Bounds on the elements of the tensors that a call on a part makes, but for its tables."""
+
+
+TUNED: dict[str, Family] = {"planar": planar, "upright": upright, "oblique": oblique}  # best first
+
+
+def family_of(scan: Scan, model: Model, dtype: torch.dtype, shared: int, in_parts: bool) -> Family:
+    """Parts get the whole's, unless the whole is too large to index: they keep to `most_slices`."""
+    return scan.derived(_family, model, shared, in_parts) if dtype == torch.float32 else generic
+
+
+def _family(scan: Scan, model: Model, shared: int, in_parts: bool) -> Family:
+    (_, ny, nx), (nv, nu) = scan.volume_shape, scan.panel_shape
+    # The tuned kernels take flat panels, and count within a slice or a view in 32 bits. A slice has
+    # a margin of 2, and the planar kernels keep two copies of four packs of it.
+    if scan.layout.curved or max((nx + 4) * (ny + 4) * 8, nu * max(nv, 4)) >= 2**31:
+        return generic
+    # They also begin with a pass over the whole volume, which few rays would not repay.
+    voxels = math.prod(scan.volume_shape)
+    visits = math.prod(scan.projection_shape) * max(scan.volume_shape)
+    if model.follows_rays and visits <= voxels and voxels >= _LARGE:
+        return generic
+    bounds = bounds_of(scan)
+    return (
+        generic if bounds is None else bounds.derived(_first_that_serves, model, shared, in_parts)
+    )
+
+
+def _first_that_serves(bounds: Bounds, model: Model, shared: int, in_parts: bool) -> Family:
+    families = (family for name, family in TUNED.items() if name in model.tuned)
+    return next((f for f in families if f.serves(bounds, model, shared, in_parts)), generic)
+
+
+def _call(
+    scan: Scan, model: Model, source: torch.Tensor, target: torch.Tensor, part: Part | None = None
+) -> Call:
+    return Call(launch.Launcher(source.get_device()), scan, part, model, source, target)
+
+
+def run(
+    scan: Scan,
+    model: Model,
+    to_volume: bool,
+    source: torch.Tensor,
+    target: torch.Tensor,
+    part: Part | None,
+) -> None:
+    call = _call(scan, model, source, target, part)
+    if scan.layout.beam == "rays":
+        return (ray_list.to_volume if to_volume else ray_list.to_integrals)(call)
+    family = family_of(scan, model, source.dtype, call.launch.limits.shared, part is not None)
+    (family.to_volume if to_volume else family.to_projections)(call)
+    call.spoil_unusable(to_volume)
+
+
+def pose_gradient(
+    scan: Scan, model: Model, volumes: torch.Tensor, projections: torch.Tensor, part: Part | None
+) -> torch.Tensor:
+    """(shares, ..., views, POSE), to be added up."""
+    return generic.pose_gradient(_call(scan, model, volumes, projections, part))
+
+
+def pose_tangent(
+    scan: Scan,
+    model: Model,
+    to_volume: bool,
+    source: torch.Tensor,
+    rates: torch.Tensor,
+    target: torch.Tensor,
+) -> None:
+    call = _call(scan, model, source, target)
+    generic.pose_tangent(call, to_volume, rates)
+    call.spoil_unusable(to_volume)
+
+
+def ray_gradient(
+    scan: Scan, model: Model, volumes: torch.Tensor, integrals: torch.Tensor
+) -> torch.Tensor:
+    return ray_list.gradient(_call(scan, model, volumes, integrals))

@@ -1,0 +1,116 @@
+"""What the tuned kernels must know of a scan before they run: its symmetries, and the most pixels
+that a block of voxels can see. It is worked out on the host, from poses that stand for the scan's.
+"""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..._core.scan import Scan, sampled_circle
+from ..._models import Model
+from .. import tables
+
+T = TypeVar("T")
+
+TOO_MANY = 1 << 20  # pixels, for any shared memory
+
+# A sampled circle has a view every 0.5°. Each bound is a smooth function of the angle, or the
+# greatest of some, so between two samples it exceeds both by a term in the square of half that
+# step: 1e-5, times the square of how much faster than the angle it can vary. Voxels up to four
+# times as long as wide, and a source as near as the kernels allow, keep that under 1%.
+_BETWEEN_SAMPLES = 1.02
+_MOST_OBLONG = 4
+
+
+class Bounds:
+    """The fields of `Pose`, with a row for each of some views, in voxel coordinates.
+
+    Attributes:
+        origin, direction: (views, 3, 3): at the panel's centre, for each column, for each row.
+        column, row, scale, depth: (views, 4): affine functions of a point.
+        margin: a factor on each bound, for views that may lie between these.
+    """
+
+    def __init__(self, scan: Scan, margin: float) -> None:
+        poses = scan.derived(tables.poses).array.reshape(-1, tables.POSE)
+        self.parallel, self.margin = scan.layout.parallel, margin
+        self.volume_shape, self.panel_shape = scan.volume_shape, scan.panel_shape
+        self.origin = poses[:, tables.ORIGIN].reshape(-1, 3, 3)
+        self.direction = poses[:, tables.DIRECTION].reshape(-1, 3, 3)
+        self.start = poses[:, tables.START]
+        self.column, self.row = poses[:, tables.COLUMN], poses[:, tables.ROW]
+        self.scale, self.depth = poses[:, tables.SCALE], poses[:, tables.DEPTH]
+        self._derived: dict[Hashable, Any] = {}
+
+    def derived(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """`function(self, *arguments)`, computed once."""
+        key = function, arguments
+        if key not in self._derived:
+            self._derived.setdefault(key, function(self, *arguments))
+        return self._derived[key]
+
+
+def bounds_of(scan: Scan) -> Bounds | None:
+    """None if they could be had only by waiting for the GPU."""
+    if scan.is_fixed:
+        return scan.derived(Bounds, 1.0)
+    oblong = scan.layout.voxel_size[1] / scan.layout.voxel_size[2]
+    if scan.layout.circle is None or max(oblong, 1 / oblong) > _MOST_OBLONG:
+        return None
+    return sampled_circle(scan.layout).derived(Bounds, _BETWEEN_SAMPLES)
+
+
+def is_upright(b: Bounds, model: Model) -> bool:
+    """Whether the panel's columns run along z, and its rows are level."""
+    steps = b.origin[:, 1:] if b.parallel else b.direction[:, 1:]
+    if steps[:, 0, 2].any() or steps[:, 1, :2].any():
+        return False
+    if model.follows_rays:
+        return True
+    # `Strip` bounds a pixel's cells by the lines of its neighbours, which must not turn back. The
+    # left side over the right is the angle that a pixel spans at the source, in radians.
+    (p, q, r), (s, t, _) = b.column.T[:3], b.scale.T[:3]
+    narrow = b.margin * (s * s + t * t) <= 0.2 * np.abs(p * t - q * s)
+    return bool(narrow.all() and np.abs(r).max() + np.abs(b.depth[:, 2]).max() < 1e-15)
+
+
+def window(b: Bounds, slices: int, reach: float, reach_z: float) -> tuple[int, int]:
+    """The most rows and columns that a `Window` of csrc/cuda/window.h can have.
+
+    That is for any block of 16 x 16 x `slices` voxels, if rays that pass within `reach` of a
+    voxel's centre see it, or within `reach_z` along z.
+    """
+    nz, ny, nx = b.volume_shape
+    # Every block lies in this cylinder. The last may overhang, and a part's may begin at any slice.
+    radius = math.hypot(*(max(n // 2, -(-n // 16) * 16 - n // 2) for n in (nx, ny)))
+    height = nz - nz // 2 + slices - 1
+    slack = 0.005 + 2e-7 * (nx + ny + nz)  # as in the kernel, for the rays' own rounding
+
+    def change(a: np.ndarray, sideways: float, up: float) -> np.ndarray:
+        """The most that an affine function changes over such a step."""
+        return sideways * np.hypot(a[:, 0], a[:, 1]) + up * np.abs(a[:, 2])
+
+    # The kernels divide by scale and by depth, which must stay above a twentieth of their middle.
+    if any((change(a, radius + 1, height + 1) >= 0.95 * a[:, 3]).any() for a in (b.scale, b.depth)):
+        return TOO_MANY, TOO_MANY
+    nearest = b.scale[:, 3] - change(b.scale, radius, height)
+
+    def size(pixel: np.ndarray, count: int) -> int:
+        def pixels(sideways: float, up: float, beyond: float) -> float:
+            """How far a step moves a shadow that lies within `beyond` pixels of the panel.
+
+            At the place q, the gradient of pixel / scale is that of pixel - q scale, over scale.
+            That is linear in q, so it is greatest at one end.
+            """
+            slopes = (pixel - edge * b.scale for edge in (-beyond, count + beyond))
+            return max((change(a, sideways * math.sqrt(2), up) / nearest).max() for a in slopes)
+
+        half = pixels(reach + slack, reach_z + slack, 1)
+        # The centres' shadow, and `half` on either side. Rounding the two ends and the taps to whole
+        # pixels adds 3, and the kernel's `rounding`, which it applies four times, adds the rest.
+        span = pixels(15, slices - 1, half + 3) + 2 * half
+        return min(int(b.margin * span + 3.05 + 5e-6 * count), TOO_MANY)
+
+    return size(b.row, b.panel_shape[0]), size(b.column, b.panel_shape[1])

@@ -1,0 +1,118 @@
+"""What every family needs: one application of an operator, and the arithmetic of tiles."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import torch
+
+from ..._core.scan import Part, Scan
+from ..._models import Model
+from ..._nvrtc.launch import Launcher
+from ..._nvrtc.sources import REALS, Source
+from .. import tables
+from ..grid import grid
+from .bounds import Bounds, bounds_of
+
+TRANSPOSE = Source("transpose.cu", {"REAL": REALS})
+UNUSABLE = Source("unusable.cu", {"REAL": REALS})
+
+
+class Size(NamedTuple):
+    """That of a call on a part. `band` is the number of its rays, over all the items."""
+
+    items: int
+    nz: int
+    ny: int
+    nx: int
+    band: int
+
+    @property
+    def slab(self) -> int:
+        return self.items * self.nz * self.ny * self.nx
+
+
+class Call:
+    """`source` and `target` are contiguous. Their leading axes hold `batch` items, `items` for each
+    of the `scans`. The sizes are those of the data in hand, which may be a part of the scan.
+    """
+
+    def __init__(
+        self,
+        launch: Launcher,
+        scan: Scan,
+        part: Part | None,
+        model: Model,
+        source: torch.Tensor,
+        target: torch.Tensor,
+    ) -> None:
+        self.launch, self.scan, self.part, self.model = launch, scan, part, model
+        self.source, self.target, self.batch = source, target, math.prod(source.shape[:-3])
+        self.scans = math.prod(scan.batch_shape)
+        self.items = self.batch // self.scans
+        self.grid = grid(scan, model, part, self.items)
+        self.real = "double" if source.dtype == torch.float64 else "float"
+        self.nz, self.ny, self.nx = scan.volume_shape
+        self.views, self.nv, self.nu = scan.projection_shape
+        if part:
+            self.nz, self.views, self.nv = part.counts
+
+    @property
+    def bounds(self) -> Bounds:
+        """For a tuned family, which is chosen only where there are some."""
+        bounds = bounds_of(self.scan)
+        assert bounds is not None
+        return bounds
+
+    def poses(self) -> torch.Tensor:
+        return self._table(0)
+
+    def pencils(self) -> torch.Tensor:
+        return self._table(1)
+
+    def _table(self, which: int) -> torch.Tensor:
+        if not self.scan.is_fixed:
+            return self.scan.derived(tables.on_gpu, self.model, self.source.dtype)[which]
+        table = tables.pencils if which else tables.poses
+        return (table(self.scan, self.part) if self.part else self.scan.derived(table)).like(
+            self.source
+        )
+
+    def columns(self, margin: int = 0, before: int = 0, pitch: int = 0) -> torch.Tensor:
+        """The source with z fastest, `margin` zeros around x and y, and `before` below z."""
+        count, pitch = (self.ny + 2 * margin) * (self.nx + 2 * margin), pitch or self.nz
+        if pitch == 1:
+            return self.source
+        columns = self.source.new_empty(self.batch * count * pitch)
+        blocks = self.batch * tiles((count, 32), (pitch, 32))
+        arguments = self.source, columns, self.grid, margin, before, pitch
+        self.launch(TRANSPOSE, "to_columns", blocks, (32, 8), arguments, {"REAL": self.real})
+        return columns
+
+    def spoil_unusable(self, to_volume: bool) -> None:
+        """Write NaN wherever a view that nobody could check turned out to be no geometry."""
+        if self.scan.is_fixed:
+            return
+        name = "spoil_volumes" if to_volume else "spoil_projections"
+        blocks = self.batch if to_volume else self.batch * self.views
+        arguments = self.target, self.poses(), self.grid
+        self.launch(UNUSABLE, name, blocks, (256,), arguments, {"REAL": self.real})
+
+
+def tiles(*axes: tuple[int, int]) -> int:
+    """How many tiles cover the axes, each given as (length, the tile's length)."""
+    count = 1
+    for length, tile in axes:
+        count *= -(-length // tile)
+    return count
+
+
+def power_of_two(count: int) -> int:
+    """The least that is `count` or more."""
+    return 1 << (count - 1).bit_length()
+
+
+@functools.lru_cache(maxsize=1024)
+def cheapest(sizes: tuple[int, ...], length: int, lanes: int, overhead: float) -> int:
+    """The size a lane that covers `length` most cheaply, if a thread's set-up costs `overhead`."""
+    return min(sizes, key=lambda size: tiles((length, lanes * size)) * (size + overhead))

@@ -1,0 +1,1 @@
+"""What every layer shares: a scan, its layout, vector algebra, and arrays on any device."""

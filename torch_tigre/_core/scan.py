@@ -1,0 +1,193 @@
+"""`Scan`: a `Layout` and the vectors of its views. It is the only geometry that operators know."""
+
+import base64
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+
+from .._compat import format1
+from ..errors import check_version
+from .algebra import Number, Numbers, Vec, cos, sin
+from .constants import as_tensor
+from .layout import FORMAT, Layout
+from .recent import Recent, lock
+
+T = TypeVar("T")
+Views = slice | np.ndarray  # some of a scan's views: a run with a positive step, or their numbers
+
+VIEW = 18  # numbers
+CIRCLE_SAMPLES = 720
+_KEY_LENGTH = 32
+
+
+class View(NamedTuple):
+    """A view's six vectors, from the volume's centre in the user's unit."""
+
+    source: Vec  # in a parallel beam, the rays' direction
+    centre: Vec  # of the panel
+    u: Vec  # from one column to the next
+    v: Vec  # from one row to the next
+    pivot: Vec  # on the central ray, DSO from the source: it sets FDK's distance weight
+    isocentre: Vec  # on the rotation axis
+
+    @staticmethod
+    def of(numbers: Sequence[Number] | Numbers) -> "View":
+        """From 18 numbers, or from an array or a tensor that has them on its last axis."""
+        if isinstance(numbers, np.ndarray | torch.Tensor):
+            numbers = [numbers[..., i] for i in range(VIEW)]
+        return View(*(Vec(*numbers[i : i + 3]) for i in range(0, VIEW, 3)))
+
+    @property
+    def numbers(self) -> list[Number]:
+        return [number for vector in self for number in vector]
+
+    def bend_and_lift(self) -> tuple[Number, Number]:
+        """On a curved panel: radians a column, and rows from the source's level to the middle."""
+        ray = self.centre - self.source
+        lift = ray.dot(self.v) / self.v.dot(self.v)
+        return self.u.length() / (ray - self.v * lift).length(), lift
+
+    def along_row(self, columns: Number, curved: bool) -> tuple[Vec, Vec]:
+        """The point that many columns from the panel's centre, and `u` there."""
+        if not curved:
+            return self.centre + self.u * columns, self.u
+        bend, lift = self.bend_and_lift()
+        radius = self.centre - self.source - self.v * lift
+        cosine, sine = cos(columns * bend), sin(columns * bend)
+        point = self.centre + radius * (cosine - 1) + self.u * (sine / bend)
+        return point, self.u * cosine - radius * (sine * bend)
+
+
+class Part(NamedTuple):
+    """Some of a scan's slices, seen in some rows of some of its views: a block of its matrix."""
+
+    slices: slice
+    views: slice
+    rows: slice
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(axis.stop - axis.start for axis in self)
+
+
+class Scan:
+    """One scan, or a batch of scans of one layout. It is never changed.
+
+    Attributes:
+        vectors: (*batch_shape, views, 18), in the order of `View`. A list of rays has 6 numbers for
+            each instead: an origin and a direction in the user's frame. In a fixed scan it is a
+            float64 array, which has been checked. Otherwise it is a tensor on any device, which
+            goes to the torch operators as an argument, and so has derivatives.
+        key: a digest that names a fixed scan in a graph, for as long as the scan lives.
+    """
+
+    def __init__(self, layout: Layout, vectors: Numbers, key: str = "") -> None:
+        self.layout, self.vectors, self.key = layout, vectors, key
+        self.is_fixed = isinstance(vectors, np.ndarray)
+        self.batch_shape, self.views = tuple(vectors.shape[:-2]), vectors.shape[-2]
+        self.volume_shape, self.panel_shape = layout.volume_shape, layout.panel_shape
+        self.projection_shape = (self.views, *layout.panel_shape)
+        self._derived: dict[Hashable, Any] = {}
+
+    @staticmethod
+    def fixed(layout: Layout, vectors: np.ndarray) -> "Scan":
+        """Equal values give the same object, which shares what is derived from it.
+
+        It takes over `vectors`, which nothing may write to afterwards.
+        """
+        layout = layout if layout.circle is None else dataclasses.replace(layout, circle=None)
+        vectors = np.ascontiguousarray(vectors, "<f8")
+        digest = hashlib.sha256(f"{layout.text}{vectors.shape}".encode())
+        digest.update(vectors.data)
+        key = digest.hexdigest()[:_KEY_LENGTH]
+        with lock:
+            return _alive.setdefault(key, Scan(layout, vectors, key))
+
+    def kept(self) -> "Scan":
+        """This fixed scan, kept alive for a while, for a caller that will soon ask for it again."""
+        return _recent.add(self.key, self, self.vectors.size // VIEW)
+
+    @functools.cached_property
+    def text(self) -> str:
+        """A fixed scan's key, and then all of it: the form for pickles and for traced graphs."""
+        header = [FORMAT, dataclasses.astuple(self.layout), self.vectors.shape[:-1]]
+        return f"{self.key};{json.dumps(header)};{base64.b64encode(self.vectors.data).decode()}"
+
+    @staticmethod
+    def named(text: str) -> "Scan":
+        """The fixed scan with this `text`, or the living one with this `key`."""
+        key = text[:_KEY_LENGTH]
+        if scan := _alive.get(key) or _recent.get(key):
+            return scan
+        if text == key:
+            raise RuntimeError(
+                "This graph was traced with real tensors, and the Projector it used is gone. "
+                "Keep the Projector, or use torch.export, which stores the scan in the graph."
+            )
+        _, header, data = text.split(";")
+        fields = json.loads(header)
+        check_version("scan", fields[0], FORMAT)
+        _, layout, shape = format1.scan_header(fields) if fields[0] == 1 else fields
+        vectors = np.frombuffer(base64.b64decode(data), "<f8").reshape(*shape, VIEW)
+        return _recent.add(key, Scan.fixed(Layout.of(layout), vectors), vectors.size // VIEW)
+
+    @property
+    def whole(self) -> Part:
+        return Part(
+            slice(0, self.volume_shape[0]), slice(0, self.views), slice(0, self.panel_shape[0])
+        )
+
+    def with_vectors(self, vectors: Numbers, layout: Layout | None = None) -> "Scan":
+        """The same volume in other views. With an array of them, it is fixed."""
+        make = Scan.fixed if isinstance(vectors, np.ndarray) else Scan
+        return make(layout or self.layout, vectors)
+
+    def subset(self, views: Views) -> "Scan":
+        return self.with_vectors(pick(self.vectors, views))
+
+    def derived(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """`function(self, *arguments)`, computed once and kept for as long as the scan lives.
+
+        The result must not be changed, nor refer to the scan.
+        """
+        key = function, arguments
+        if key not in self._derived:
+            self._derived.setdefault(key, function(self, *arguments))
+        return self._derived[key]
+
+
+_alive: "weakref.WeakValueDictionary[str, Scan]" = weakref.WeakValueDictionary()
+# Scans that only a loaded graph or a tensor's present values describe. A view and its tables take
+# about 1 KB, so these come to 64 MB at most, besides the newest.
+_recent: Recent[Scan] = Recent(count=32, room=1 << 16)
+
+
+def pick(rows: Numbers, views: Views) -> Numbers:
+    """Some views of (..., views, width)."""
+    if isinstance(rows, torch.Tensor) and not isinstance(views, slice):
+        return rows.index_select(-2, as_tensor(views, rows.device, torch.int64))
+    return rows[..., views, :]
+
+
+@functools.lru_cache(maxsize=32)
+def sampled_circle(layout: Layout) -> Scan:
+    """A fixed scan of a whole turn, which stands for a layout's `circle` at any angles."""
+    assert layout.circle is not None
+    angles = np.arange(CIRCLE_SAMPLES) * (2 * math.pi / CIRCLE_SAMPLES)
+    first, zero = View.of(layout.circle), Vec(0.0, 0.0, 0.0)
+
+    def turned(vector: Vec, about: Vec) -> Vec:
+        (x, y, z), cosine, sine = vector - about, np.cos(angles), np.sin(angles)
+        return about + Vec(cosine * x - sine * y, sine * x + cosine * y, z + 0 * angles)
+
+    axis = first.isocentre
+    centres = zero if layout.parallel else axis, axis, zero, zero, axis, axis
+    return Scan.fixed(layout, np.stack(View(*map(turned, first, centres)).numbers, -1))

@@ -1,0 +1,101 @@
+"""The bodies of the torch operators, below autograd.
+
+The data's leading axes begin with the scan's batch. A scan whose vectors are a CPU tensor runs as a
+fixed one, with all that the host can then work out for it.
+"""
+
+import torch
+
+from .. import _backends
+from .._backends import tables
+from .._core.arrays import as_computed
+from .._core.scan import Scan
+from .._models import Model
+from . import sweep
+from .operator import Operator
+
+
+def apply(
+    scan: Scan, operator: Operator, transposed: bool, source: torch.Tensor, shape: tuple[int, ...]
+) -> torch.Tensor:
+    """The operator's result, which has this shape."""
+    model, unusable = operator.model, None
+    if model and not scan.is_fixed:
+        scan, unusable = _ready(scan, model, source.device)
+    if operator.placement:
+        result = sweep.apply(scan, operator, transposed, source, shape)
+    elif not source.numel() or 0 in shape:
+        return source.new_zeros(shape)
+    else:
+        result = source.new_empty(shape)
+        with torch.cuda.device(source.get_device()):  # which does nothing for the CPU's -1
+            if model:
+                _backends.run(scan, model, transposed, source.contiguous(), result)
+            elif operator.prefilter:
+                operator.prefilter.run(scan, transposed, source.contiguous(), result)
+    return result if unusable is None else _spoilt(result, unusable, transposed)
+
+
+def vector_gradient(
+    scan: Scan, operator: Operator, volumes: torch.Tensor, projections: torch.Tensor
+) -> torch.Tensor:
+    """The derivative of <projections, operator(volumes)> for the scan's vectors, a tensor."""
+    model, given = operator.model, scan.vectors
+    assert model is not None
+    if not (volumes.numel() and projections.numel()):
+        return given.new_zeros(given.shape)
+    ready = _ready(scan, model, volumes.device)[0]
+    if operator.placement:
+        by_poses = sweep.pose_gradient(ready, operator, volumes, projections)
+    else:
+        volumes, projections = volumes.contiguous(), projections.contiguous()
+        with torch.cuda.device(volumes.get_device()):
+            if scan.layout.beam == "rays":
+                return _backends.ray_gradient(ready, model, volumes, projections).to(given.device)
+            by_poses = _backends.pose_gradient(ready, model, volumes, projections)
+    return tables.vector_gradient(scan, by_poses.to(given.device))
+
+
+def vector_tangent(
+    scan: Scan,
+    operator: Operator,
+    transposed: bool,
+    source: torch.Tensor,
+    rates: torch.Tensor,
+    shape: tuple[int, ...],
+) -> torch.Tensor:
+    """How fast the result changes, if the scan's vectors, a tensor, change at `rates`.
+
+    Host data is computed whole and on the CPU, whatever the operator's placement.
+    """
+    model, source = operator.model, as_computed(source).contiguous()
+    assert model is not None
+    result = source.new_zeros(shape)
+    if not (source.numel() and result.numel()):
+        return result
+    scan, unusable = _ready(scan, model, source.device)
+    rates = rates.to("cpu" if scan.is_fixed else source.device)
+    with torch.cuda.device(source.get_device()):
+        if scan.layout.beam == "rays":
+            _backends.ray_tangent(scan, model, source, rates, result)
+        else:
+            _backends.pose_tangent(scan, model, transposed, source, rates, result)
+    return result if unusable is None else _spoilt(result, unusable, transposed)
+
+
+def _ready(scan: Scan, model: Model, data: torch.device) -> tuple[Scan, torch.Tensor | None]:
+    """A scan of tensors as the back ends take it, and its unusable views if it is now fixed."""
+    is_list = scan.layout.beam == "rays"
+    if scan.vectors.device != data and (is_list or not scan.vectors.is_cpu):
+        scan = Scan(scan.layout, scan.vectors.to(data))
+    return (
+        tables.fixed_on_host(scan, model) if scan.vectors.is_cpu and not is_list else (scan, None)
+    )
+
+
+def _spoilt(result: torch.Tensor, unusable: torch.Tensor, is_volume: bool) -> torch.Tensor:
+    """With NaN wherever one of the (..., views) that are unusable has had a say."""
+    mask = unusable.any(-1, keepdim=True) if is_volume else unusable
+    between = (1,) * (result.ndim - 2 - mask.ndim)
+    mask = mask.reshape(*mask.shape[:-1], *between, -1, 1, 1)
+    return result.masked_fill_(mask.to(result.device), torch.nan)

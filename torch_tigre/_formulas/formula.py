@@ -1,0 +1,172 @@
+"""`Formula`: a function of one view's numbers, applied to all the views, with its derivatives."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._compat.torch_internals import is_unobserved
+from .._core.algebra import Number, Numbers
+from .._core.constants import as_tensor
+from . import device, host, symbols
+
+Argument = Numbers | Sequence[float]
+
+
+class Formula:
+    """`function` takes a list of numbers for each of `widths`, and returns lists of numbers.
+
+    It is written on _core/algebra.py. A call takes arrays, tensors of one device, or tuples of
+    floats, each (..., width). Their other axes broadcast, and the last of those is the view. It
+    returns float64 results of the same form, which are tensors if any argument is.
+
+    In eager torch the function would cost hundreds of launches, so on a GPU it runs as one kernel,
+    under one node of autograd. Tracers, `torch.func` and autograd on the CPU do get torch's own
+    operations, which gives them every derivative and lets a compiler fuse them.
+
+    A formula that is never used `on_gpus`, or is not `differentiable`, has fewer kernels to compile.
+    """
+
+    def __init__(
+        self,
+        function: symbols.Function,
+        *widths: int,
+        on_gpus: bool = True,
+        differentiable: bool = True,
+    ) -> None:
+        self.function, self.widths, self.differentiable = function, widths, differentiable
+        if on_gpus:
+            device.FORMULAS.append(self)
+
+    @functools.cached_property
+    def definitions(self) -> str:
+        switch = f"#define DIFFERENTIABLE {int(self.differentiable)}\n"
+        return switch + symbols.definitions(self.function, self.widths)
+
+    @functools.cached_property
+    def result_widths(self) -> list[int]:
+        with np.errstate(all="ignore"):
+            results = self.function(*(list(np.ones(width)) for width in self.widths))
+        return [len(list(result)) for result in results]
+
+    def __call__(self, *given: Argument) -> Sequence[Numbers]:
+        tensors = [a for a in given if isinstance(a, torch.Tensor)]
+        if tensors and not is_unobserved(*tensors):
+            return self.by_torch(given)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            return _Kernel.apply(self, *given) if tensors[0].is_cuda else self.by_torch(given)
+        return self.values(given)
+
+    def values(
+        self,
+        arguments: Sequence[Argument],
+        dtype: torch.dtype = torch.float64,
+        rates: torch.Tensor | None = None,
+    ) -> Sequence[Numbers]:
+        """The results, out of autograd's sight. Those on a GPU have `dtype`.
+
+        With `rates`, (..., count) for the first inputs, it gives how fast the results change.
+        """
+        rows = self._rows(arguments)
+        if isinstance(rows, device.Rows):
+            return rows.values(self.result_widths, dtype, rates)
+        results = rows.values(self.result_widths, None if rates is None else _array(rates))
+        if any(isinstance(a, torch.Tensor) for a in arguments):
+            return [torch.from_numpy(result) for result in results]
+        return results
+
+    def gradients(
+        self, arguments: Sequence[Argument], by_results: Sequence[torch.Tensor | None], count: int
+    ) -> torch.Tensor:
+        """(..., count): the gradients of the first inputs, given those of the results."""
+        rows = self._rows(arguments)
+        if isinstance(rows, device.Rows):
+            return rows.gradients(by_results, count)
+        by_outputs: list[np.ndarray | None] = []
+        for by, width in zip(by_results, self.result_widths, strict=True):
+            by_outputs += [None] * width if by is None else list(np.moveaxis(_array(by), -1, 0))
+        return torch.from_numpy(rows.gradients(by_outputs, count))
+
+    def by_torch(self, arguments: Sequence[Argument]) -> list[torch.Tensor]:
+        """The results, by torch's own operations."""
+        like = next(a for a in arguments if isinstance(a, torch.Tensor))
+
+        def numbers(argument: Numbers) -> Sequence[Number]:
+            if isinstance(argument, np.ndarray) and argument.size == argument.shape[-1]:
+                return list(argument.ravel())
+            return as_tensor(argument, like.device).unbind(-1)
+
+        def column(number: Number) -> torch.Tensor:
+            if isinstance(number, torch.Tensor):
+                return number.expand(shape)
+            return torch.full(shape, float(number), dtype=torch.float64, device=like.device)
+
+        given = [a if isinstance(a, torch.Tensor) else np.asarray(a, float) for a in arguments]
+        shape = tuple(torch.broadcast_shapes((1,), *(a.shape[:-1] for a in given)))
+        results = self.function(*map(numbers, given))
+        return [torch.stack([column(number) for number in result], -1) for result in results]
+
+    def _rows(self, arguments: Sequence[Argument]) -> host.Rows | device.Rows:
+        given = [a if isinstance(a, torch.Tensor) else np.asarray(a, float) for a in arguments]
+        shapes = {tuple(a.shape[:-1]) for a in given} - {(), (1,)}
+        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes((1,), *shapes)
+        for argument in given:
+            if isinstance(argument, torch.Tensor) and argument.is_cuda:
+                return device.Rows(self, given, shape, argument.device)
+        return host.Rows(self.function, [_array(a) for a in given], shape)
+
+
+def _array(numbers: Numbers) -> np.ndarray:
+    return numbers.detach().double().numpy(force=True) if torch.is_tensor(numbers) else numbers
+
+
+class _Kernel(torch.autograd.Function):
+    """A formula as one launch forward and one backward."""
+
+    @staticmethod
+    def forward(ctx: Any, formula: Formula, *arguments: Argument) -> tuple[torch.Tensor, ...]:
+        ctx.formula = formula
+        ctx.others = [None if isinstance(a, torch.Tensor) else a for a in arguments]
+        ctx.save_for_backward(*(a if isinstance(a, torch.Tensor) else None for a in arguments))
+        ctx.set_materialize_grads(False)
+        return tuple(formula.values(arguments))
+
+    @staticmethod
+    def backward(ctx: Any, *by_results: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        formula, wanted = ctx.formula, ctx.needs_input_grad[1:]
+        arguments = [
+            t if a is None else a for t, a in zip(ctx.saved_tensors, ctx.others, strict=True)
+        ]
+        given = [by for by in by_results if by is not None]
+        if not given:
+            return (None,) * (1 + len(wanted))
+        if torch.is_grad_enabled() or not is_unobserved(*given):
+            return None, *_gradients_by_torch(formula, arguments, wanted, by_results)
+        ends = list(itertools.accumulate(formula.widths))
+        total = formula.gradients(arguments, by_results, max(itertools.compress(ends, wanted)))
+        # Autograd sums each over the axes that it was broadcast along, and converts its type.
+        parts = zip(wanted, ends, formula.widths, strict=True)
+        return None, *(total[..., end - width : end] if w else None for w, end, width in parts)
+
+
+def _gradients_by_torch(
+    formula: Formula,
+    arguments: list[Argument],
+    wanted: Sequence[bool],
+    by_results: Sequence[torch.Tensor | None],
+) -> list[torch.Tensor | None]:
+    """For a backward pass that is itself differentiated or transformed."""
+
+    def results(*moving: torch.Tensor) -> list[torch.Tensor]:
+        rest = iter(moving)
+        found = formula.by_torch(
+            [next(rest) if w else a for a, w in zip(arguments, wanted, strict=True)]
+        )
+        return [result for result, by in zip(found, by_results, strict=True) if by is not None]
+
+    pull_back = torch.func.vjp(results, *itertools.compress(arguments, wanted))[1]
+    gradients = iter(pull_back([by for by in by_results if by is not None]))
+    return [next(gradients) if w else None for w in wanted]

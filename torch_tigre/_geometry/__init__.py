@@ -1,0 +1,1 @@
+"""The geometries that users write, and their reading into a `Scan`."""

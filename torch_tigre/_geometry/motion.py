@@ -1,0 +1,175 @@
+"""A rigid motion of the object, as the opposite motion of the scanner."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._core.algebra import Number, Numbers, Vec, known, sin, value, where
+from .._formulas import Formula
+from . import shapes
+from .fields import device_of, require, tensors
+from .operands import operand
+from .reading import read
+from .recipe import refuse_to_capture
+
+Row = Sequence[Number]
+
+# How far a matrix may be from a rotation, as the largest entry of R Rᵀ - I.
+_EXACT = 2e-3  # three printed decimals pass
+_COARSE = 0.05  # for half precision: bfloat16 rounds each entry of each product by up to 0.004
+
+
+def _turned_back(rotation: Row, vectors: list[Vec]) -> list[Vec]:
+    """By the inverse of a rotation vector, after Rodrigues."""
+    axis = Vec(*rotation)
+    angle = axis.length()  # never zero, so neither the value nor the derivative is 0 / 0
+    first, half = sin(angle) / angle, sin(angle / 2) / angle
+    crossed = [vector.cross(axis) for vector in vectors]
+    pairs = zip(vectors, crossed, strict=True)
+    return [w + c * first + c.cross(axis) * (2 * half * half) for w, c in pairs]
+
+
+def _columns(entries: Row, allowance: Number) -> list[Vec]:
+    """A rotation matrix's columns, made orthonormal if they are off by more than `allowance`.
+
+    They are NaN if it is no rotation at all, which only a matrix that was not checked can be.
+    """
+    x, y, z = (Vec(*entries[i::3]) for i in range(3))
+    errors = x.dot(x) - 1, y.dot(y) - 1, z.dot(z) - 1, x.dot(y), y.dot(z), z.dot(x)
+    square = value(sum(error * error for error in errors))
+    rigid = (square < 6 * _COARSE**2) & (value(x.cross(y).dot(z)) > 0)
+    first = x.unit()
+    third = first.cross(y).unit()
+    mended = first, third.cross(first), third
+    spoiler = where(rigid, 1.0, math.nan)
+    as_given = square <= 6 * value(allowance * allowance)
+    return [a.where(as_given, b) * spoiler for a, b in zip((x, y, z), mended, strict=True)]
+
+
+def _moved(form: str, rotation: Row, translation: Row, *rows: Row) -> list[Vec]:
+    *given, (is_cone, allowance) = rows
+    ray, centre, u, v = (Vec(*row) for row in given)
+    shift = Vec(*translation)
+    if form == "pose":
+        last = Vec(*rotation[12:15])
+        is_affine = value(last.dot(last) + (rotation[15] - 1) * (rotation[15] - 1)) < _COARSE**2
+        shift = Vec(*rotation[3:12:4]) * where(is_affine, 1.0, math.nan)
+        rotation = [rotation[4 * i + j] for i in range(3) for j in range(3)]
+    vectors = [ray - shift * is_cone, centre - shift, u, v]
+    if form == "vector":
+        return _turned_back(rotation, vectors)
+    columns = _columns(rotation, allowance)
+    return [Vec(*(column.dot(vector) for column in columns)) for vector in vectors]
+
+
+_FORMULAS = {
+    width: Formula(functools.partial(_moved, form), width, 3, 3, 3, 3, 3, 2)  # type: ignore[arg-type]
+    for form, width in (("vector", 3), ("matrix", 9), ("pose", 16))
+}
+
+
+def moved_vectors(geo: Any, rotation: Any, translation: Any, matrix: Any) -> dict[str, Numbers]:
+    """The vectors of `VectorGeometry.moved`, by name."""
+    if matrix is not None and not (rotation is None and translation is None):
+        raise TypeError(
+            "matrix holds both a rotation and a translation; got one of those too. Pass matrix "
+            "alone, or call moved twice."
+        )
+    recipe, live = read(geo)
+    inputs = [rotation, translation, matrix, *live.values()]
+    device = device_of(inputs)
+    if device.type == "cuda":
+        refuse_to_capture([t for t in tensors(inputs) if t.requires_grad])
+    if matrix is None:
+        turn = operand("rotation", (0, 0, 0) if rotation is None else rotation, device)
+        turn, allowance = _rotation_rows(turn, recipe.views)
+    else:
+        turn, allowance = _pose_rows(operand("matrix", matrix, device))
+    shift = operand("translation", (0, 0, 0) if translation is None else translation, device)
+    if shift.shape[-1:] != (3,):
+        raise ValueError(
+            "translation must be (x, y, z), with shape (3,) or (..., views, 3); got shape "
+            f"{tuple(shift.shape)}."
+        )
+    _check_lengths(recipe.views, recipe.batch_shape, turn, shift)
+
+    rows = recipe.rows(live, device)
+    names = "direction" if recipe.layout.parallel else "source", "centre", "u", "v"
+    settings = float(not recipe.layout.parallel), allowance
+    results = _FORMULAS[turn.shape[-1]](turn, shift, *(rows[name] for name in names), settings)
+    if isinstance(results[0], np.ndarray) and tensors([inputs, [getattr(geo, n) for n in names]]):
+        results = [torch.from_numpy(result) for result in results]
+    return dict(zip(names, results, strict=True))
+
+
+def _check_lengths(views: int, batch: shapes.Shape, turn: Numbers, shift: Numbers) -> None:
+    turns, shifts = ((1, *rows.shape)[-2] for rows in (turn, shift))
+    if len({views, turns, shifts} - {1}) > 1 or not turns * shifts:
+        raise ValueError(
+            f"A motion must be given once or for each of the {views} views; got {turns} rotations "
+            f"and {shifts} translations. For one an item of a batch, add an axis of length 1 for "
+            "the views, as in matrix[:, None]."
+        )
+    batches = {
+        "the geometry": batch,
+        "the rotation": turn.shape[:-2],
+        "translation": shift.shape[:-2],
+    }
+    batch = shapes.common_batch({name: tuple(shape) for name, shape in batches.items()})
+    shapes.check_rows(batch, max(views, turns, shifts))
+
+
+def _rotation_rows(rotation: Numbers, views: int) -> tuple[Numbers, float]:
+    """(..., 3) for rotation vectors or (..., 9) for matrices, and the allowance of `_columns`."""
+    shape = tuple(rotation.shape)
+    are_matrices = shape[-2:] == (3, 3)
+    if are_matrices and views == 3 and shape[-3:-2] not in ((1,), (3,)):
+        values = known(rotation)
+        if values is not None and _are_rotations(values, _EXACT).all():
+            raise ValueError(
+                "With 3 views, a rotation of shape (3, 3) may be one matrix or three rotation "
+                "vectors. Pass matrices as (1, 3, 3) or (3, 3, 3)."
+            )
+        are_matrices = False
+    if are_matrices:
+        return rotation.reshape(*shape[:-2], 9), _allowance("rotation", rotation)
+    if shape[-1:] != (3,):
+        raise ValueError(
+            "rotation must be rotation vectors (the axis times the angle in radians) of shape (3,) "
+            f"or (..., views, 3), or matrices of shape (3, 3) or (..., views, 3, 3); got shape "
+            f"{shape}." + (" Pass a 4 x 4 pose as matrix=." if shape[-2:] == (4, 4) else "")
+        )
+    return rotation, 0.0
+
+
+def _pose_rows(matrix: Numbers) -> tuple[Numbers, float]:
+    """(..., 16), and the allowance of `_columns`."""
+    if matrix.shape[-2:] != (4, 4):
+        raise ValueError(
+            f"matrix must have shape (4, 4) or (..., views, 4, 4); got shape {tuple(matrix.shape)}."
+        )
+    if (values := known(matrix)) is not None:
+        closed = np.abs(values[..., 3, :] - (0, 0, 0, 1)).max(-1) < _EXACT
+        require("matrix", "end in the row (0, 0, 0, 1). Is it transposed?", values, closed)
+    return matrix.reshape(*matrix.shape[:-2], 16), _allowance("matrix", matrix)
+
+
+def _allowance(name: str, matrices: Numbers) -> float:
+    """Checks the rotations if it can. Those that were rounded to half precision get none."""
+    coarse = isinstance(matrices, torch.Tensor) and matrices.element_size() <= 2
+    coarse |= torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")
+    if (values := known(matrices)) is not None:
+        turns = values[..., :3, :3].astype(np.float32)
+        coarse |= not (turns.view(np.uint32) & 0xFFFF).any()  # bfloat16's, in a wider type
+        fit = _are_rotations(values[..., :3, :3], _COARSE if coarse else _EXACT)
+        require(name, "be orthonormal with determinant 1, as a rotation", values, fit)
+    return 0.0 if coarse else _EXACT
+
+
+def _are_rotations(matrices: np.ndarray, tolerance: float) -> np.ndarray:
+    gap = np.abs(matrices @ matrices.swapaxes(-1, -2) - np.eye(3)).max((-1, -2))
+    return (gap < tolerance) & (np.linalg.det(matrices) > 0)

@@ -1,0 +1,38 @@
+"""Reads the index of `A[views]`."""
+
+from typing import Any
+
+import numpy as np
+
+from .._core.scan import Views
+from .record import plain
+
+
+def views_picked(index: Any, views: int) -> Views:
+    """It costs time in proportion to the views that are picked, unless the index is a mask."""
+    given = index[0] if isinstance(index, tuple) and len(index) == 1 else index
+    given = slice(None) if given is Ellipsis else given
+    if isinstance(given, slice):
+        run = range(views)[given]
+        if run and run.step > 0:
+            return slice(run.start, run.stop, run.step)
+        chosen = np.array(run, int)
+    else:
+        chosen = np.array(plain(given))
+    if chosen.dtype == bool and chosen.shape == (views,):
+        chosen = np.flatnonzero(chosen)
+    usable = (
+        chosen.dtype.kind in "iu"
+        and chosen.ndim < 2
+        and chosen.size
+        and not isinstance(given, tuple)
+    )
+    if not (usable and -views <= int(chosen.min()) <= int(chosen.max()) < views):
+        raise IndexError(
+            f"views must pick at least one of the {views} views, as a slice, one index, a flat list "
+            f"or a mask; got {index!r}."
+        )
+    chosen = chosen.reshape(-1).astype(np.int64) % views
+    if (np.diff(chosen) == 1).all():  # a run needs no list on the GPU
+        return slice(int(chosen[0]), int(chosen[-1]) + 1, 1)
+    return chosen

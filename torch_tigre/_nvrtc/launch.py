@@ -1,0 +1,108 @@
+"""Compiles kernels through CuPy, and launches them on torch's current device and stream."""
+
+import functools
+import threading
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.dlpack import to_dlpack
+
+from .._compat.torch_internals import current_stream_address
+from .sources import Constants, Source
+
+_STATIC_SHARED = 15 << 10  # the most that a kernel with tiles declares beside them
+
+# Modules and their kernels, for as long as the process lives. `Source.variants` bounds them.
+_compiled: dict[tuple[Any, ...], Any] = {}
+_lock = threading.Lock()
+
+
+@functools.cache
+def import_cupy() -> ModuleType:
+    try:
+        import cupy
+    except ImportError as error:
+        major = (torch.version.cuda or "").partition(".")[0]
+        remedy = f'pip install "cupy-cuda{major}x>=14"'
+        if major not in ("12", "13"):
+            remedy = "install a torch that is built for CUDA 12 or 13"
+        raise ImportError(
+            f"torch_tigre needs CuPy to compute on CUDA tensors, and cannot import it ({error}). "
+            f"For this torch (CUDA {torch.version.cuda}): {remedy}"
+        ) from error
+    return cupy
+
+
+class _StreamHandle(NamedTuple):
+    """The protocol that CuPy asks of a stream, and that older torch streams lack."""
+
+    pointer: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.pointer
+
+
+class Limits(NamedTuple):
+    processors: int
+    shared: int  # bytes of shared memory that a block may take for its tiles
+
+
+@functools.cache
+def limits(device: int) -> Limits:
+    attributes = import_cupy().cuda.Device(device).attributes
+    # With over half of a large multiprocessor's memory, a block would have none to hide its waits.
+    shared = min(attributes["MaxSharedMemoryPerBlockOptin"], 112 << 10) - _STATIC_SHARED
+    return Limits(attributes["MultiProcessorCount"], shared)
+
+
+def _kernel(source: Source, name: str, constants: Constants, device: int, tiled: bool) -> Any:
+    key = device, source, name, *constants.values()
+    if key not in _compiled:
+        with _lock:
+            module_key = device, source, *constants.values()
+            if module_key not in _compiled:
+                code = source.text(constants)
+                _compiled[module_key] = import_cupy().RawModule(code=code, options=source.options)
+            kernel = _compiled[module_key].get_function(name)
+            if tiled:
+                kernel.max_dynamic_shared_size_bytes = limits(device).shared
+            _compiled[key] = kernel
+    return _compiled[key]
+
+
+@functools.lru_cache(maxsize=256)
+def _stream(pointer: int) -> Any:
+    return import_cupy().cuda.Stream.from_external(_StreamHandle(pointer))
+
+
+class Launcher:
+    """Launches on the stream that is current when it is made. `device` must be current too."""
+
+    def __init__(self, device: int) -> None:
+        self._from_dlpack = import_cupy().from_dlpack
+        self._device = device
+        self._stream = _stream(current_stream_address(device))
+        self._handed: dict[int, tuple[torch.Tensor, Any]] = {}
+        self.limits = limits(device)
+
+    def _array(self, tensor: torch.Tensor) -> Any:
+        # Given a capsule rather than the tensor, CuPy makes no stream wait for another.
+        if id(tensor) not in self._handed:
+            self._handed[id(tensor)] = tensor, self._from_dlpack(to_dlpack(tensor))
+        return self._handed[id(tensor)][1]
+
+    def __call__(
+        self,
+        source: Source,
+        name: str,
+        blocks: int,
+        threads: tuple[int, ...],
+        arguments: tuple[Any, ...],
+        constants: Constants,
+        shared: int = 0,
+    ) -> None:
+        """Tensors must be contiguous. A Python int is passed as `Long`, a NumPy value as it is."""
+        values = [self._array(a) if isinstance(a, torch.Tensor) else a for a in arguments]
+        kernel = _kernel(source, name, constants, self._device, shared > 0)
+        kernel((blocks,), threads, values, stream=self._stream, shared_mem=shared)

@@ -1,0 +1,65 @@
+"""The CUDA sources, and every set of constants that each is compiled with."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+_PACKAGE = Path(__file__).parents[1]
+_CSRC = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
+
+# A value is what its name is defined as, unless it has `definitions`: lines of source of its own.
+Constants = Mapping[str, Hashable]
+
+REALS = ("float", "double")
+
+
+@dataclasses.dataclass(eq=False)
+class Source:
+    """A file of kernels. No constant depends on a scan's sizes or angles, so new ones compile none.
+
+    Attributes:
+        file: its path under csrc/cuda/.
+        choices: the values that a launch may give each constant.
+        tiles: block shapes, which the kernels and their launches must agree on.
+        allows: rules out combinations of those values that no launch asks for.
+    """
+
+    file: str
+    choices: Mapping[str, Sequence[Hashable]] = dataclasses.field(default_factory=dict)
+    tiles: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    allows: Callable[[Constants], bool] = lambda _: True
+    options: tuple[str, ...] = ("--std=c++17",)
+
+    every: ClassVar[list["Source"]] = []
+
+    def __post_init__(self) -> None:
+        Source.every.append(self)
+
+    def variants(self) -> Iterator[Constants]:
+        """Every set of constants that a launch can ask for."""
+        for values in itertools.product(*self.choices.values()):
+            constants = dict(zip(self.choices, values, strict=True))
+            if self.allows(constants):
+                yield constants
+
+    def text(self, constants: Constants) -> str:
+        """One translation unit. Headers are pasted in, since CuPy's disk cache ignores includes."""
+        seen = set()
+
+        def pasted(text: str, folder: Path) -> str:
+            return re.sub(r'#include "(.+)"', lambda found: read(folder / found[1]), text)
+
+        def read(path: Path) -> str:
+            if path.resolve() in seen:
+                return ""
+            seen.add(path.resolve())
+            return pasted(path.read_text(encoding="utf-8").replace("#pragma once", ""), path.parent)
+
+        lines = (
+            getattr(value, "definitions", f"#define {name} {value}\n")
+            for name, value in {**self.tiles, **constants}.items()
+        )
+        return pasted("".join(lines), _CSRC) + read(_CSRC / "cuda" / self.file)

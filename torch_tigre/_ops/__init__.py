@@ -1,0 +1,1 @@
+"""The torch operators, their derivatives, and the argument checks before them."""

@@ -1,1 +1,0 @@
-"""For each family of CUDA kernels, its layouts and launch shapes, in both directions."""

@@ -1,1 +1,0 @@
-"""From the user's geometry to a `Scan`, the only form that the operators know."""
