@@ -50,7 +50,7 @@ class TransposedProjector(_Adapter):
 
 
 class Projector2D(_Adapter):
-    """What `Projector.as_2d` returns. Its methods are the projector's, without the axes of length 1."""
+    """What `Projector.as_2d` returns. It has the projector's methods, on two axes."""
 
     __module__ = "torch_tigre"
 

@@ -52,7 +52,7 @@ HEADS = {"toft_schabel": _TOFT_SCHABEL, "yu_ye_wang": _YU_YE_WANG, "kak_slaney":
 
 
 class Ellipsoids:
-    """A sum of uniform ellipsoids, placed from the volume's centre, or with an `affine` in the world.
+    """A sum of uniform ellipsoids, placed from the volume's centre, or in an `affine`'s world.
 
     Args:
         rows: one a body: (μ, x, y, z, radius), or (μ, x, y, z, a, b, c) with semi-axes along x, y
@@ -112,22 +112,22 @@ class Ellipsoids:
         device: torch.device | str | None = None,
         dtype: torch.dtype = torch.float32,
     ) -> torch.Tensor:
-        """(..., views, nv, nu): the exact integral along each ray of `Ax`, outside the volume too."""
+        """(..., views, nv, nu): the exact integral along each ray, outside the volume too."""
         scan = read_scan(geo, angles)
         result = _zeros((*scan.batch_shape, *scan.projection_shape), device, dtype)
         layout, on_device = scan.layout, functools.partial(torch.tensor, device=result.device)
         axes, bodies = _axes(layout), []
         for value, centre, to_ball in self._bodies(layout):
-            in_the_world = axes @ centre + layout.centre, np.linalg.inv(axes).T @ to_ball
-            bodies.append((value, *map(on_device, in_the_world)))
+            position = on_device(axes @ centre + layout.centre)
+            bodies.append((value, position, on_device(np.linalg.inv(axes).T @ to_ball)))
         vectors, images = scan.vectors.reshape(-1, VIEW), result.view(-1, *scan.panel_shape)
         views = max(1, _CHUNK // images[0].numel())
         for first in range(0, len(images), views):
             part = Scan(layout, on_device(vectors[first : first + views]))
             starts, steps = rays_of(part, None, result.device)
             total = torch.zeros_like(starts[..., 0])
-            for value, centre, to_ball in bodies:
-                middle, half = _chords((starts - centre) @ to_ball, steps @ to_ball)
+            for value, position, matrix in bodies:
+                middle, half = _chords((starts - position) @ matrix, steps @ matrix)
                 ahead = half if layout.parallel else torch.minimum(half, middle)  # of the source
                 total.add_((half + ahead).clamp_(min=0), alpha=value)
             images[first : first + views] = total

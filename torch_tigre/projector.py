@@ -82,8 +82,8 @@ class Projector(torch.nn.Module):
         for name in live.keys() - parameters:
             if any(isinstance(tensor, torch.nn.Parameter) for tensor in tensors(given[name])):
                 raise ValueError(
-                    f"{name} is a list with an nn.Parameter in it, which a Projector cannot follow. "
-                    "Make the whole field one, or build the geometry at each step and call Ax."
+                    f"{name} is a list with an nn.Parameter in it, which a Projector cannot "
+                    "follow. Make the whole field one, or build the geometry at each step."
                 )
         self._source = recipe if live else recipe.fixed_scan
         self._learned = tuple(parameters)
@@ -199,7 +199,7 @@ class Projector(torch.nn.Module):
 
     @untraced
     def norm(self, *, iterations: int = 30, device: torch.device | str | None = None) -> float:
-        """The largest singular value, from below. For a batch of scans, it is the greatest of theirs.
+        """The largest singular value, from below. A batch of scans gives the greatest of theirs.
 
         It is a power iteration from a volume of ones, sped up by Lanczos's method. It stops once a
         step adds less than 1e-6, or after `iterations`. It runs on `device`, by default where NumPy

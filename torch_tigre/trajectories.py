@@ -71,7 +71,8 @@ def _angles(geo: Any, angles: Any, device: torch.device) -> torch.Tensor:
     turned = given[:, None] if given.ndim == 1 else given
     if turned.shape[-1:] != (1,) or not turned.numel():
         raise ValueError(
-            f"angles must have shape (views,), or (..., views, 1) for a batch; got {tuple(given.shape)}."
+            "angles must have shape (views,), or (..., views, 1) for a batch; got "
+            f"{tuple(given.shape)}."
         )
     return turned
 

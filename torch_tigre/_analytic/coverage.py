@@ -127,6 +127,7 @@ class Coverage:
             return []
         return [
             f"Half-fan weights need a full turn, but this scan spans "
-            f"{math.degrees(span[lacking][0]):.0f}° with the axis {pixels[lacking][0]:.1f} pixels off "
-            f"the panel's centre. Only what both sides of the panel see will be right. {ITERATE}"
+            f"{math.degrees(span[lacking][0]):.0f}° with the axis {pixels[lacking][0]:.1f} "
+            "pixels off the panel's centre. Only what both sides of the panel see will be right. "
+            + ITERATE
         ]

@@ -11,7 +11,7 @@ ITERATE = "Use an iterative method, such as algorithms.cgls, for this scan."
 
 
 def orbit_warnings(scan: Scan, axis: Vec) -> list[str]:
-    """What keeps any scan of a fixed batch from being a circle with the panel's rows in its plane."""
+    """What keeps any scan of a batch from being a circle with the panel's rows in its plane."""
     layout, w = scan.layout, View.of(scan.vectors)
     inward = w.source if layout.parallel else w.isocentre - w.source
     radius = inward.length()

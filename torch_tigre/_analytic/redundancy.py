@@ -4,8 +4,8 @@
 from the source to the axis, in the same sense, as (..., views, columns). The ray (turn, fan) is
 measured again, from its other end, as (turn + π + 2 fan, -fan).
 
-A number that a scan has once is (..., 1). Nothing here branches on a value, so that a batch of scans
-on a GPU needs no waiting.
+A number that a scan has once is (..., 1). Nothing here branches on a value, so that a batch of
+scans on a GPU needs no waiting.
 """
 
 import math

@@ -138,7 +138,7 @@ def _once(per_view: Numbers) -> Numbers:
 
 
 def _axis(scan: Scan) -> Numbers:
-    """The direction that the orbit turns about, (..., 1, 3): z, unless its plane is clearly another."""
+    """The orbit's axis, as (..., 1, 3). It is z, unless the orbit clearly has another plane."""
     z = np.array([[*AXES[2]]])
     if scan.layout.circle is not None:
         return z

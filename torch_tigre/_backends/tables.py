@@ -16,6 +16,7 @@ from .._core.constants import Constant
 from .._core.layout import Layout
 from .._core.scan import VIEW, Part, Scan, View, sampled_circle
 from .._formulas import Formula
+from .._geometry import free_orbit, motion, orbit
 from .._models import Model
 
 Row = Sequence[Number]
@@ -184,9 +185,21 @@ class _Formulas:
 _FORMULAS = {kind: _Formulas(kind) for kind in ("flat", "curved", "parallel")}
 
 
+def _declare_fused_kernels() -> None:
+    """Every formula that a scan's vectors can be waiting for, followed by each of those above."""
+    for kind, tables in _FORMULAS.items():
+        placed = free_orbit.FORMULAS[kind == "parallel"]
+        moved = (formula.then(placed) for formula in motion.FORMULAS.values())
+        for first in (orbit.FORMULAS[kind], placed, *moved):
+            first.then(tables.guarded), first.then(tables.pose)
+
+
+_declare_fused_kernels()
+
+
 @functools.lru_cache(maxsize=64)
-def _settings(layout: Layout) -> np.ndarray:
-    return np.array([*layout.frame, *layout.panel_shape], float)
+def _settings(layout: Layout) -> tuple[float, ...]:
+    return (*layout.frame, *map(float, layout.panel_shape))
 
 
 def poses(scan: Scan, part: Part | None = None) -> Constant:
@@ -211,27 +224,30 @@ def pencils(scan: Scan, part: Part | None = None) -> Constant:
 
 
 def _lattice(scan: Scan) -> float:
-    """If the source's height is a multiple of this, that of every face above it is exact in float32."""
-    heights = _Frame(_settings(scan.layout).tolist()).point(Vec.of(scan.vectors)).z
+    """A step to round the source's height to, so that each face's above it is exact in float32."""
+    heights = _Frame(_settings(scan.layout)).point(Vec.of(scan.vectors)).z
     return float(np.spacing(np.float32(np.abs(heights).max() + scan.volume_shape[0] / 2 + 2)))
 
 
 @functools.lru_cache(maxsize=64)
-def _guards(layout: Layout, model: Model) -> tuple[np.ndarray, np.ndarray]:
+def _guards(layout: Layout, model: Model) -> tuple[tuple[float, ...], ...]:
     """A view that may stand in for an unusable one, and the extras of `_guarded`."""
     # A voxel-driven model needs no rays, so FDK may widen its panel as far as it likes.
-    half_columns = layout.panel_shape[1] / 2 if model.follows_rays else 0
+    half_columns = layout.panel_shape[1] / 2 if model.follows_rays else 0.0
     if layout.circle is not None:  # the stand-in must keep to the bounds of the tuned kernels
-        return np.array(layout.circle), np.array([half_columns, _lattice(sampled_circle(layout))])
+        return layout.circle, (half_columns, _lattice(sampled_circle(layout)))
     far = 4.0 * max(*layout.volume_shape, *layout.panel_shape)
     in_voxels = np.array([[far, 0, 0], [0, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0], [0, 0, 0]])
-    return (in_voxels @ layout.steps.T).ravel(), np.array([half_columns, 1.0])
+    return tuple((in_voxels @ layout.steps.T).ravel().tolist()), (half_columns, 1.0)
 
 
 def on_gpu(scan: Scan, model: Model, dtype: torch.dtype) -> Sequence[torch.Tensor]:
     """The poses and pencils of a scan whose vectors are on a GPU, with unusable views marked."""
-    arguments = scan.vectors, _settings(scan.layout), *_guards(scan.layout, model)
-    return _FORMULAS[scan.layout.kind].guarded.values(arguments, dtype)
+    formula = _FORMULAS[scan.layout.kind].guarded
+    others = _settings(scan.layout), *_guards(scan.layout, model)
+    if scan.deferred is not None:
+        return scan.deferred.then(formula, *others).values(dtype)
+    return formula.values((scan.vectors, *others), dtype)
 
 
 def fixed_on_host(scan: Scan, model: Model) -> tuple[Scan, torch.Tensor | None]:
@@ -252,7 +268,11 @@ def pose_rates(scan: Scan, rates: torch.Tensor, dtype: torch.dtype) -> torch.Ten
     return _FORMULAS[scan.layout.kind].pose.values(arguments, dtype, rates)[0]
 
 
-def vector_gradient(scan: Scan, by_poses: torch.Tensor) -> torch.Tensor:
-    """The gradient for a scan's vectors, on their device, from that for its poses."""
-    arguments = scan.vectors, _settings(scan.layout)
-    return _FORMULAS[scan.layout.kind].pose.gradients(arguments, [by_poses], VIEW)
+def tensor_gradients(
+    scan: Scan, by_poses: torch.Tensor, wanted: Sequence[bool]
+) -> Sequence[torch.Tensor | None]:
+    """The gradients for those of `scan.tensors` that are `wanted`, from that for its poses."""
+    formula, settings = _FORMULAS[scan.layout.kind].pose, _settings(scan.layout)
+    if scan.deferred is not None:
+        return scan.deferred.then(formula, settings).gradients(by_poses, wanted)
+    return [formula.gradients((scan.vectors, settings), [by_poses], VIEW)]

@@ -15,6 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
+_UNCHANGED = contextlib.nullcontext()
 _functorch = torch._C._functorch
 
 below_autograd = torch._C._AutoDispatchBelowAutograd
@@ -24,6 +25,13 @@ in_bad_fork = torch.cuda._is_in_bad_fork
 def current_stream_address(device: int) -> int:
     """The handle of torch's current stream, without the cost of making a `Stream`."""
     return torch._C._cuda_getCurrentRawStream(device)
+
+
+def on_device(index: int) -> contextlib.AbstractContextManager[Any]:
+    """Makes a GPU current for a while. It costs little if it is already, or for the CPU's -1."""
+    return (
+        _UNCHANGED if index < 0 or index == torch._C._cuda_getDevice() else torch.cuda.device(index)
+    )
 
 
 def version_of(tensor: torch.Tensor) -> int:
@@ -50,9 +58,14 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
 
 def is_unobserved(*tensors: torch.Tensor) -> bool:
     """Whether these may be computed on outside torch, with no tracer or transform to miss it."""
-    if transforms_are_active() or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():
+    if transforms_are_active() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
         return False
-    return all(is_ordinary(tensor) and not tensor.is_meta for tensor in tensors)
+    for t in tensors:  # a plain loop, as this is on the path of every call
+        if type(t) not in _ORDINARY or t.is_meta or not torch._C._has_storage(t):
+            return False
+        if t.is_neg() or t._is_zerotensor():  # their memory does not hold their values
+            return False
+    return True
 
 
 @contextlib.contextmanager

@@ -96,7 +96,7 @@ class Layout:
     def metric(self) -> tuple[float, ...]:
         """The upper triangle that `Metric` in csrc/core.h describes, row by row."""
         size = np.array(self.voxel_size[::-1])
-        upper = np.linalg.qr(self.steps / size, mode="r") * size
+        upper = np.linalg.qr(self.steps / size)[1] * size
         return tuple(upper[np.triu_indices(3)].tolist())
 
     def resampled(self, shape: tuple[int, ...]) -> "Layout":

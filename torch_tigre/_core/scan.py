@@ -8,7 +8,7 @@ import json
 import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -78,6 +78,16 @@ class Part(NamedTuple):
         return tuple(axis.stop - axis.start for axis in self)
 
 
+class Later(Protocol):
+    """Vectors on a GPU that are not computed yet: see `Deferred` in _formulas/."""
+
+    shape: tuple[int, ...]
+    device: torch.device
+    tensors: list[torch.Tensor]
+
+    def tensor(self) -> torch.Tensor: ...
+
+
 class Scan:
     """One scan, or a batch of scans of one layout. It is never changed.
 
@@ -86,16 +96,29 @@ class Scan:
             each instead: an origin and a direction in the user's frame. In a fixed scan it is a
             float64 array, which has been checked. Otherwise it is a tensor on any device, which
             goes to the torch operators as an argument, and so has derivatives.
+        deferred: what will compute them, if they were given so. Reading `vectors` then runs it.
+        tensors: what the scan's derivatives are for: its vectors, or what they are computed from.
         key: a digest that names a fixed scan in a graph, for as long as the scan lives.
     """
 
-    def __init__(self, layout: Layout, vectors: Numbers, key: str = "") -> None:
-        self.layout, self.vectors, self.key = layout, vectors, key
-        self.is_fixed = isinstance(vectors, np.ndarray)
+    def __init__(self, layout: Layout, vectors: "Numbers | Later", key: str = "") -> None:
+        self.layout, self.key, self.is_fixed = layout, key, isinstance(vectors, np.ndarray)
+        self.deferred: Any = None
+        self.tensors: Sequence[torch.Tensor] = ()
+        if self.is_fixed:
+            self.vectors = vectors
+        elif isinstance(vectors, torch.Tensor):
+            self.vectors, self.tensors = vectors, (vectors,)
+        else:
+            self.deferred, self.tensors = vectors, vectors.tensors
         self.batch_shape, self.views = tuple(vectors.shape[:-2]), vectors.shape[-2]
         self.volume_shape, self.panel_shape = layout.volume_shape, layout.panel_shape
         self.projection_shape = (self.views, *layout.panel_shape)
         self._derived: dict[Hashable, Any] = {}
+
+    @functools.cached_property
+    def vectors(self) -> Numbers:
+        return self.deferred.tensor()
 
     @staticmethod
     def fixed(layout: Layout, vectors: np.ndarray) -> "Scan":

@@ -4,10 +4,13 @@ The data's leading axes begin with the scan's batch. A scan whose vectors are a 
 fixed one, with all that the host can then work out for it.
 """
 
+from collections.abc import Sequence
+
 import torch
 
 from .. import _backends
 from .._backends import tables
+from .._compat.torch_internals import on_device
 from .._core.arrays import as_computed
 from .._core.scan import Scan
 from .._models import Model
@@ -15,20 +18,19 @@ from . import sweep
 from .operator import Operator
 
 
-def apply(
-    scan: Scan, operator: Operator, transposed: bool, source: torch.Tensor, shape: tuple[int, ...]
-) -> torch.Tensor:
-    """The operator's result, which has this shape."""
+def apply(scan: Scan, operator: Operator, transposed: bool, source: torch.Tensor) -> torch.Tensor:
+    """The operator's result."""
+    shape = (*source.shape[:-3], *operator.shapes(scan, transposed)[1])
     model, unusable = operator.model, None
     if model and not scan.is_fixed:
         scan, unusable = _ready(scan, model, source.device)
     if operator.placement:
-        result = sweep.apply(scan, operator, transposed, source, shape)
+        result = sweep.apply(scan, operator, transposed, source.detach(), shape)
     elif not source.numel() or 0 in shape:
         return source.new_zeros(shape)
     else:
         result = source.new_empty(shape)
-        with torch.cuda.device(source.get_device()):  # which does nothing for the CPU's -1
+        with on_device(source.get_device()):
             if model:
                 _backends.run(scan, model, transposed, source.contiguous(), result)
             elif operator.prefilter:
@@ -36,24 +38,28 @@ def apply(
     return result if unusable is None else _spoilt(result, unusable, transposed)
 
 
-def vector_gradient(
-    scan: Scan, operator: Operator, volumes: torch.Tensor, projections: torch.Tensor
-) -> torch.Tensor:
-    """The derivative of <projections, operator(volumes)> for the scan's vectors, a tensor."""
-    model, given = operator.model, scan.vectors
+def tensor_gradients(
+    scan: Scan,
+    operator: Operator,
+    volumes: torch.Tensor,
+    projections: torch.Tensor,
+    wanted: Sequence[bool] = (True,),
+) -> Sequence[torch.Tensor | None]:
+    """The derivatives of <projections, operator(volumes)> for those of `scan.tensors` wanted."""
+    model, device = operator.model, scan.tensors[0].device
     assert model is not None
     if not (volumes.numel() and projections.numel()):
-        return given.new_zeros(given.shape)
+        return [tensor.new_zeros(tensor.shape) for tensor in scan.tensors]
     ready = _ready(scan, model, volumes.device)[0]
     if operator.placement:
-        by_poses = sweep.pose_gradient(ready, operator, volumes, projections)
+        by_poses = sweep.pose_gradient(ready, operator, volumes.detach(), projections.detach())
     else:
         volumes, projections = volumes.contiguous(), projections.contiguous()
-        with torch.cuda.device(volumes.get_device()):
+        with on_device(volumes.get_device()):
             if scan.layout.beam == "rays":
-                return _backends.ray_gradient(ready, model, volumes, projections).to(given.device)
+                return [_backends.ray_gradient(ready, model, volumes, projections).to(device)]
             by_poses = _backends.pose_gradient(ready, model, volumes, projections)
-    return tables.vector_gradient(scan, by_poses.to(given.device))
+    return tables.tensor_gradients(scan, by_poses.to(device), wanted)
 
 
 def vector_tangent(
@@ -75,7 +81,7 @@ def vector_tangent(
         return result
     scan, unusable = _ready(scan, model, source.device)
     rates = rates.to("cpu" if scan.is_fixed else source.device)
-    with torch.cuda.device(source.get_device()):
+    with on_device(source.get_device()):
         if scan.layout.beam == "rays":
             _backends.ray_tangent(scan, model, source, rates, result)
         else:
@@ -85,11 +91,11 @@ def vector_tangent(
 
 def _ready(scan: Scan, model: Model, data: torch.device) -> tuple[Scan, torch.Tensor | None]:
     """A scan of tensors as the back ends take it, and its unusable views if it is now fixed."""
-    is_list = scan.layout.beam == "rays"
-    if scan.vectors.device != data and (is_list or not scan.vectors.is_cpu):
-        scan = Scan(scan.layout, scan.vectors.to(data))
+    device, is_list = scan.tensors[0].device, scan.layout.beam == "rays"
+    if device != data and (is_list or device.type != "cpu"):
+        scan, device = Scan(scan.layout, scan.vectors.detach().to(data)), data
     return (
-        tables.fixed_on_host(scan, model) if scan.vectors.is_cpu and not is_list else (scan, None)
+        tables.fixed_on_host(scan, model) if device.type == "cpu" and not is_list else (scan, None)
     )
 
 

@@ -3,10 +3,12 @@
 import math
 import struct
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
+from .._compat.torch_internals import on_device
 from .._core.constants import as_tensor
 from .._nvrtc import launch
 from .._nvrtc.sources import Source
@@ -17,6 +19,7 @@ SOURCE = Source(
     "formula/formula.cu", {"FORMULA": FORMULAS}, options=("--std=c++17", "--fmad=false")
 )
 
+_READ = (torch.float32, torch.float64)
 _THREADS = 32  # a block. Rows are few and their arithmetic is long, so they are spread thinly.
 
 
@@ -25,30 +28,33 @@ class Rows:
 
     def __init__(
         self,
-        formula: Hashable,
-        arguments: Sequence[np.ndarray | torch.Tensor],
+        formula: Any,
+        arguments: Sequence[Any],
         shape: tuple[int, ...],
         device: torch.device,
     ) -> None:
-        self._constants, self._shape, self._device = {"FORMULA": formula}, shape, device
-        self._count = math.prod(shape)
+        self._formula, self._arguments = formula, arguments
+        self._shape, self._device, self._count = shape, device, math.prod(shape)
         self._arrays: list[int] = []  # five numbers for each `Array`
         self._numbers: list[float] = []
-        self._read = []  # keeps any copies alive until the launch
-        for argument in arguments:
-            width = argument.shape[-1]
-            if isinstance(argument, np.ndarray) and argument.size == width:
+        self._copies = []  # which must live until the launch
+        for argument, width in zip(arguments, formula.widths, strict=True):
+            if type(argument) is np.ndarray and argument.size == width:
+                argument = argument.ravel().tolist()
+            if isinstance(argument, tuple | list):
                 self._arrays += 0, 0, 0, 0, 0
-                self._numbers += argument.ravel().tolist()
+                self._numbers += argument
                 continue
-            if isinstance(argument, np.ndarray) or argument.dtype != torch.float32:
-                argument = as_tensor(argument, device)
-            rows = argument.resolve_neg().expand(*shape, width)
-            rows = rows.reshape(-1, shape[-1], width) if len(shape) > 2 else rows
-            strides = (0, *rows.stride())[-3:]
-            self._arrays += rows.data_ptr(), *strides, rows.dtype == torch.float64
-            self._numbers += [0.0] * width
-            self._read.append(rows)
+            rows = argument
+            if isinstance(rows, np.ndarray) or rows.dtype not in _READ:
+                rows = as_tensor(rows, device)
+            if rows.shape[:-1] != shape:
+                rows = rows.expand(*shape, width)
+            if len(shape) > 2:
+                rows = rows.reshape(-1, shape[-1], width)
+            self._arrays += rows.data_ptr(), *(0, *rows.stride())[-3:], rows.dtype == torch.float64
+            self._numbers += (0.0,) * width
+            self._copies.append(rows)
 
     def values(
         self, widths: Sequence[int], dtype: torch.dtype, rates: torch.Tensor | None = None
@@ -62,12 +68,32 @@ class Rows:
             self._launch("derivatives", self._count, results, dtype, *moving)
         return results
 
-    def gradients(self, by_results: Sequence[torch.Tensor | None], count: int) -> torch.Tensor:
+    def gradients(
+        self,
+        by_results: Sequence[torch.Tensor | None],
+        count: int,
+        dtype: torch.dtype = torch.float64,
+    ) -> torch.Tensor:
         """(*shape, count): those of the first inputs, from those of the results."""
         given = [by if by is None else by.double().contiguous() for by in by_results]
-        total = torch.empty(*self._shape, count, dtype=torch.float64, device=self._device)
-        self._launch("derivatives", self._count * count, given, torch.float64, count, 0, total)
+        total = torch.empty(*self._shape, count, dtype=dtype, device=self._device)
+        self._launch("derivatives", self._count * count, given, dtype, count, 0, total.data_ptr())
         return total
+
+    def gradients_of(
+        self, places: Sequence[int], by_results: Sequence[torch.Tensor | None]
+    ) -> list[torch.Tensor]:
+        """Those of the arguments at `places`, as a backward pass returns them.
+
+        Autograd sums each over the axes that it was broadcast along, and converts its type.
+        """
+        widths, first = self._formula.widths, self._arguments[0]
+        if places == [0] and first.shape[:-1] == self._shape and first.dtype in _READ:
+            return [
+                self.gradients(by_results, widths[0], first.dtype)
+            ]  # which leaves it nothing to do
+        total = self.gradients(by_results, sum(widths[: places[-1] + 1]))
+        return [total.narrow(-1, sum(widths[:place]), widths[place]) for place in places]
 
     def _launch(
         self,
@@ -84,6 +110,13 @@ class Rows:
         form = f"{len(self._arrays)}q{len(self._numbers)}d{len(tail)}q"
         call = struct.pack(form, *self._arrays, *self._numbers, *tail)
         arguments = np.frombuffer(call, f"V{len(call)}"), *more
-        with torch.cuda.device(self._device.index):
+        with on_device(self._device.index):
             run = launch.Launcher(self._device.index)
-            run(SOURCE, name, -(-threads // _THREADS), (_THREADS,), arguments, self._constants)
+            run(
+                SOURCE,
+                name,
+                -(-threads // _THREADS),
+                (_THREADS,),
+                arguments,
+                {"FORMULA": self._formula},
+            )

@@ -1,7 +1,6 @@
 """`Formula`: a function of one view's numbers, applied to all the views, with its derivatives."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from .._core.algebra import Number, Numbers
 from .._core.constants import as_tensor
 from . import device, host, symbols
 
-Argument = Numbers | Sequence[float]
+Argument = Numbers | tuple[float, ...]
 
 
 class Formula:
@@ -27,7 +26,7 @@ class Formula:
     under one node of autograd. Tracers, `torch.func` and autograd on the CPU do get torch's own
     operations, which gives them every derivative and lets a compiler fuse them.
 
-    A formula that is never used `on_gpus`, or is not `differentiable`, has fewer kernels to compile.
+    One that is never used `on_gpus`, or is not `differentiable`, has fewer kernels to compile.
     """
 
     def __init__(
@@ -38,6 +37,7 @@ class Formula:
         differentiable: bool = True,
     ) -> None:
         self.function, self.widths, self.differentiable = function, widths, differentiable
+        self._followed_by: dict[Formula, Formula] = {}
         if on_gpus:
             device.FORMULAS.append(self)
 
@@ -51,6 +51,21 @@ class Formula:
         with np.errstate(all="ignore"):
             results = self.function(*(list(np.ones(width)) for width in self.widths))
         return [len(list(result)) for result in results]
+
+    def then(self, outer: "Formula") -> "Formula":
+        """One formula for both: this one's results are the first arguments of `outer`.
+
+        Ask for each such pair at import too, so that its kernels are among those that are checked.
+        """
+        if outer not in self._followed_by:
+            own, results = len(self.widths), len(self.result_widths)
+
+            def both(*rows: Sequence[Number]) -> Sequence[Sequence[Number]]:
+                return outer.function(*map(list, self.function(*rows[:own])), *rows[own:])
+
+            widths = *self.widths, *outer.widths[results:]
+            self._followed_by[outer] = Formula(both, *widths, differentiable=outer.differentiable)
+        return self._followed_by[outer]
 
     def __call__(self, *given: Argument) -> Sequence[Numbers]:
         tensors = [a for a in given if isinstance(a, torch.Tensor)]
@@ -110,17 +125,25 @@ class Formula:
         return [torch.stack([column(number) for number in result], -1) for result in results]
 
     def _rows(self, arguments: Sequence[Argument]) -> host.Rows | device.Rows:
-        given = [a if isinstance(a, torch.Tensor) else np.asarray(a, float) for a in arguments]
-        shapes = {tuple(a.shape[:-1]) for a in given} - {(), (1,)}
-        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes((1,), *shapes)
-        for argument in given:
+        shape = broadcast_rows(arguments)
+        for argument in arguments:
             if isinstance(argument, torch.Tensor) and argument.is_cuda:
-                return device.Rows(self, given, shape, argument.device)
-        return host.Rows(self.function, [_array(a) for a in given], shape)
+                return device.Rows(self, arguments, shape, argument.device)
+        return host.Rows(self.function, [_array(a) for a in arguments], shape)
+
+
+def broadcast_rows(arguments: Sequence[Argument]) -> tuple[int, ...]:
+    """The leading axes of a formula's results."""
+    shapes = {a.shape[:-1] for a in arguments if not isinstance(a, tuple)} - {(), (1,)}
+    return tuple(shapes.pop()) if len(shapes) == 1 else np.broadcast_shapes((1,), *shapes)
 
 
 def _array(numbers: Numbers) -> np.ndarray:
-    return numbers.detach().double().numpy(force=True) if torch.is_tensor(numbers) else numbers
+    return (
+        numbers.detach().double().numpy(force=True)
+        if torch.is_tensor(numbers)
+        else np.asarray(numbers, float)
+    )
 
 
 class _Kernel(torch.autograd.Function):
@@ -143,30 +166,27 @@ class _Kernel(torch.autograd.Function):
         given = [by for by in by_results if by is not None]
         if not given:
             return (None,) * (1 + len(wanted))
+        places = [i for i, w in enumerate(wanted) if w]
         if torch.is_grad_enabled() or not is_unobserved(*given):
-            return None, *_gradients_by_torch(formula, arguments, wanted, by_results)
-        ends = list(itertools.accumulate(formula.widths))
-        total = formula.gradients(arguments, by_results, max(itertools.compress(ends, wanted)))
-        # Autograd sums each over the axes that it was broadcast along, and converts its type.
-        parts = zip(wanted, ends, formula.widths, strict=True)
-        return None, *(total[..., end - width : end] if w else None for w, end, width in parts)
+            found = iter(gradients_by_torch(formula, arguments, places, by_results))
+        else:
+            rows = device.Rows(formula, arguments, given[0].shape[:-1], given[0].device)
+            found = iter(rows.gradients_of(places, by_results))
+        return None, *(next(found) if w else None for w in wanted)
 
 
-def _gradients_by_torch(
+def gradients_by_torch(
     formula: Formula,
-    arguments: list[Argument],
-    wanted: Sequence[bool],
+    arguments: Sequence[Argument],
+    places: Sequence[int],
     by_results: Sequence[torch.Tensor | None],
-) -> list[torch.Tensor | None]:
-    """For a backward pass that is itself differentiated or transformed."""
+) -> Sequence[torch.Tensor]:
+    """Those of the arguments at `places`, for a backward pass that is itself observed."""
 
     def results(*moving: torch.Tensor) -> list[torch.Tensor]:
-        rest = iter(moving)
-        found = formula.by_torch(
-            [next(rest) if w else a for a, w in zip(arguments, wanted, strict=True)]
-        )
+        others = dict(zip(places, moving, strict=True))
+        found = formula.by_torch([others.get(i, a) for i, a in enumerate(arguments)])
         return [result for result, by in zip(found, by_results, strict=True) if by is not None]
 
-    pull_back = torch.func.vjp(results, *itertools.compress(arguments, wanted))[1]
-    gradients = iter(pull_back([by for by in by_results if by is not None]))
-    return [next(gradients) if w else None for w in wanted]
+    pull_back = torch.func.vjp(results, *(arguments[i] for i in places))[1]
+    return pull_back([by for by in by_results if by is not None])

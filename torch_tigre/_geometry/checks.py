@@ -76,8 +76,8 @@ def warnings_for(rows: Fields) -> list[str]:
             )
         if scans.size == 1 and scans.item() > 2 * math.pi and scans.item().is_integer():
             found.append(
-                f"angles is one view, at {scans.item():g} radians. For that many views over a turn, "
-                f"pass numpy.linspace(0, 2 * numpy.pi, {scans.item():g}, endpoint=False)."
+                f"angles is one view, at {scans.item():g} radians. For that many views over a "
+                f"turn, pass numpy.linspace(0, 2 * numpy.pi, {scans.item():g}, endpoint=False)."
             )
     if "DSO" in rows and "DSD" in rows and (rows["DSD"] < rows["DSO"]).any():
         found.append(

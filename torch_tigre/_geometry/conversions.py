@@ -139,7 +139,7 @@ def _given(geo: Any) -> list[Any]:
 
 
 def _flat_vectors(geo: Any, form: str) -> tuple[Layout, list[torch.Tensor]]:
-    """The layout, and the four vectors as tensors of one shape. The source or direction is first."""
+    """The layout, and the four vectors as tensors of one shape, in the order of `VECTORS`."""
     recipe, live = read(geo)
     if recipe.layout.curved:
         raise ValueError(f'{form} describes a flat panel; got geo.detector = "curved".')

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -47,15 +47,19 @@ def has_derivative(tensor: torch.Tensor) -> bool:
 
 def is_live(value: Any) -> bool:
     """Whether a field must stay a tensor: reading its numbers would wait, or lose a derivative."""
-    return any(
-        t.requires_grad or not t.is_cpu or not is_ordinary(t) or has_derivative(t)
-        for t in tensors(value)
+    if not isinstance(value, torch.Tensor):
+        return any(map(is_live, tensors(value)))
+    return (
+        value.requires_grad or not value.is_cpu or not is_ordinary(value) or has_derivative(value)
     )
 
 
 def device_of(values: Any) -> torch.device:
     """Where some fields are computed together: on a GPU if any is there."""
-    return next((t.device for t in tensors(values) if not t.is_cpu), torch.device("cpu"))
+    for tensor in tensors(values):
+        if not tensor.is_cpu:
+            return tensor.device
+    return torch.device("cpu")
 
 
 def joined(name: str, value: Any, device: torch.device) -> torch.Tensor:
@@ -113,6 +117,30 @@ def numbers(name: str, value: Any) -> np.ndarray:
     return array.astype(np.float64, copy=False)
 
 
+def by_value(fields: Mapping[str, Any]) -> tuple[Hashable, ...]:
+    """Fields as a key for a cache. The functions make one at each call, so most go unconverted."""
+    key: list[Hashable] = []
+    for name, value in fields.items():
+        if type(value) is float:
+            key.append((name, value))
+            continue
+        if not (
+            type(value) is np.ndarray and value.dtype.kind in "iuf" and value.size <= MAX_VIEWS
+        ):
+            check_size(name, value)
+            value = numbers(name, value)
+        key.append((name, value.tobytes(), value.dtype, value.shape))
+    return tuple(key)
+
+
+def from_value(key: tuple[Any, ...]) -> dict[str, np.ndarray]:
+    """The fields that such a key was made from, as float64 arrays that nothing can change."""
+    return {
+        name: numbers(name, np.frombuffer(data, form[0]).reshape(form[1]) if form else data)
+        for name, data, *form in key
+    }
+
+
 def counts(name: str, value: Any) -> tuple[int, ...]:
     """`nVoxel` or `nDetector`, checked."""
     given = _grid_field(name, numbers(name, value))
@@ -124,7 +152,7 @@ def counts(name: str, value: Any) -> tuple[int, ...]:
     return tuple(int(count) for count in whole)
 
 
-def require(name: str, rule: str, value: np.ndarray, holds: np.ndarray) -> None:
+def require(name: str, rule: str, value: np.ndarray, holds: Any) -> None:
     """Raise unless the rule `holds` everywhere. That has the leading axes of `value`."""
     if np.all(holds):
         return

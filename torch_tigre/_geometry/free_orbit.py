@@ -8,7 +8,7 @@ import numpy as np
 from .._core.algebra import Number, Numbers, Vec, library, maximum, value, where
 from .._core.layout import Layout
 from .._core.scan import View
-from .._formulas import Formula
+from .._formulas import Deferred, Formula
 from . import matrices
 
 Row = Sequence[Number]
@@ -27,17 +27,19 @@ def _view(parallel: bool, *rows: Row) -> list[Row]:
     return [View(source, centre, u, v, source + normal * distance, _ZERO).numbers]
 
 
-_FORMULAS = [Formula(functools.partial(_view, parallel), *[3] * 5) for parallel in (False, True)]
+FORMULAS = [Formula(functools.partial(_view, parallel), *[3] * 5) for parallel in (False, True)]
 
 
-def vectors(layout: Layout, rows: Mapping[str, Numbers]) -> Numbers:
+def vectors(layout: Layout, rows: Mapping[str, Numbers]) -> "Numbers | Deferred":
     """A scan's vectors, with the volume's centre for each isocentre. See `with_axis`."""
     ray = rows["direction" if layout.parallel else "source"]
-    return _FORMULAS[layout.parallel](ray, rows["centre"], rows["u"], rows["v"], layout.centre)[0]
+    panel = rows["centre"], rows["u"], rows["v"]
+    return Deferred.if_possible(FORMULAS[layout.parallel], ray, *panel, layout.centre)
 
 
 def with_axis(layout: Layout, vectors: Numbers) -> Numbers:
     """Those vectors, with their isocentres on the axis that fits each scan. Only FDK needs it."""
+    vectors = vectors.tensor() if isinstance(vectors, Deferred) else vectors
     ray, centre = vectors[..., :3], vectors[..., 3:6]
     isocentre = _parallel_axis(ray, centre) if layout.parallel else _cone_axis(ray)
     if isinstance(vectors, np.ndarray):  # in place, as a long scan's are large

@@ -2,17 +2,19 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from .._compat.torch_internals import is_unobserved
 from .._core.algebra import Number, Numbers, Vec, known, sin, value, where
-from .._formulas import Formula
+from .._formulas import Deferred, Formula
 from . import shapes
 from .fields import device_of, require, tensors
 from .operands import operand
+from .pending import PendingVectors
 from .reading import read
 from .recipe import refuse_to_capture
 
@@ -21,6 +23,8 @@ Row = Sequence[Number]
 # How far a matrix may be from a rotation, as the largest entry of R Rᵀ - I.
 _EXACT = 2e-3  # three printed decimals pass
 _COARSE = 0.05  # for half precision: bfloat16 rounds each entry of each product by up to 0.004
+
+_ZERO = np.zeros(3)
 
 
 def _turned_back(rotation: Row, vectors: list[Vec]) -> list[Vec]:
@@ -66,13 +70,13 @@ def _moved(form: str, rotation: Row, translation: Row, *rows: Row) -> list[Vec]:
     return [Vec(*(column.dot(vector) for column in columns)) for vector in vectors]
 
 
-_FORMULAS = {
+FORMULAS = {
     width: Formula(functools.partial(_moved, form), width, 3, 3, 3, 3, 3, 2)  # type: ignore[arg-type]
     for form, width in (("vector", 3), ("matrix", 9), ("pose", 16))
 }
 
 
-def moved_vectors(geo: Any, rotation: Any, translation: Any, matrix: Any) -> dict[str, Numbers]:
+def moved_vectors(geo: Any, rotation: Any, translation: Any, matrix: Any) -> Mapping[str, Numbers]:
     """The vectors of `VectorGeometry.moved`, by name."""
     if matrix is not None and not (rotation is None and translation is None):
         raise TypeError(
@@ -80,47 +84,52 @@ def moved_vectors(geo: Any, rotation: Any, translation: Any, matrix: Any) -> dic
             "alone, or call moved twice."
         )
     recipe, live = read(geo)
-    inputs = [rotation, translation, matrix, *live.values()]
+    inputs = tensors([rotation, translation, matrix, *live.values()])
     device = device_of(inputs)
     if device.type == "cuda":
-        refuse_to_capture([t for t in tensors(inputs) if t.requires_grad])
+        refuse_to_capture([t for t in inputs if t.requires_grad])
     if matrix is None:
-        turn = operand("rotation", (0, 0, 0) if rotation is None else rotation, device)
+        turn = _ZERO if rotation is None else operand("rotation", rotation, device)
         turn, allowance = _rotation_rows(turn, recipe.views)
     else:
         turn, allowance = _pose_rows(operand("matrix", matrix, device))
-    shift = operand("translation", (0, 0, 0) if translation is None else translation, device)
-    if shift.shape[-1:] != (3,):
-        raise ValueError(
-            "translation must be (x, y, z), with shape (3,) or (..., views, 3); got shape "
-            f"{tuple(shift.shape)}."
-        )
-    _check_lengths(recipe.views, recipe.batch_shape, turn, shift)
+    shift = _ZERO if translation is None else operand("translation", translation, device)
+    shape = _moved_shape(recipe.batch_shape, recipe.views, turn.shape, shift.shape)
 
-    rows = recipe.rows(live, device)
+    rows, formula = recipe.rows(live, device), FORMULAS[turn.shape[-1]]
     names = "direction" if recipe.layout.parallel else "source", "centre", "u", "v"
-    settings = float(not recipe.layout.parallel), allowance
-    results = _FORMULAS[turn.shape[-1]](turn, shift, *(rows[name] for name in names), settings)
-    if isinstance(results[0], np.ndarray) and tensors([inputs, [getattr(geo, n) for n in names]]):
+    rest = *[rows[name] for name in names], (float(not recipe.layout.parallel), allowance)
+    if device.type == "cuda" and not live and is_unobserved(*inputs):
+        # The copies keep the motion as it is now, however late the vectors are computed.
+        copies = [a.clone() if isinstance(a, torch.Tensor) else a.copy() for a in (turn, shift)]
+        return PendingVectors(names, Deferred(formula, (*copies, *rest), shape))
+    results = formula(turn, shift, *rest)
+    if isinstance(results[0], np.ndarray) and (inputs or tensors([getattr(geo, n) for n in names])):
         results = [torch.from_numpy(result) for result in results]
     return dict(zip(names, results, strict=True))
 
 
-def _check_lengths(views: int, batch: shapes.Shape, turn: Numbers, shift: Numbers) -> None:
-    turns, shifts = ((1, *rows.shape)[-2] for rows in (turn, shift))
+def _moved_shape(
+    batch: shapes.Shape, views: int, turn: shapes.Shape, shift: shapes.Shape
+) -> shapes.Shape:
+    """The moved scan's batch and views, from the shapes of the motion's rows."""
+    if shift[-1:] != (3,):
+        raise ValueError(
+            "translation must be (x, y, z), with shape (3,) or (..., views, 3); got shape "
+            f"{tuple(shift)}."
+        )
+    turns, shifts = (1, *turn)[-2], (1, *shift)[-2]
     if len({views, turns, shifts} - {1}) > 1 or not turns * shifts:
         raise ValueError(
             f"A motion must be given once or for each of the {views} views; got {turns} rotations "
             f"and {shifts} translations. For one an item of a batch, add an axis of length 1 for "
             "the views, as in matrix[:, None]."
         )
-    batches = {
-        "the geometry": batch,
-        "the rotation": turn.shape[:-2],
-        "translation": shift.shape[:-2],
-    }
-    batch = shapes.common_batch({name: tuple(shape) for name, shape in batches.items()})
+    if len(turn) > 2 or len(shift) > 2:
+        motions = {"the rotation": tuple(turn[:-2]), "the translation": tuple(shift[:-2])}
+        batch = shapes.common_batch({"the geometry": batch, **motions})
     shapes.check_rows(batch, max(views, turns, shifts))
+    return (*batch, max(views, turns, shifts))
 
 
 def _rotation_rows(rotation: Numbers, views: int) -> tuple[Numbers, float]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from .._core.algebra import AXES, Number, Numbers, Vec, cos, sin
 from .._core.layout import Layout
 from .._core.scan import View
-from .._formulas import Formula
+from .._formulas import Deferred, Formula
 
 Row = Sequence[Number]
 
@@ -52,16 +52,18 @@ def _view(
     return [View(source, centre, u, v, pivot, isocentre).numbers]
 
 
-_FORMULAS = {
+FORMULAS = {
     kind: Formula(functools.partial(_view, kind), 1, 2, 3, 2, 3, 1, 1, 1, 2)
     for kind in ("flat", "curved", "parallel")
 }
 
 
-def vectors(layout: Layout, pixel_size: tuple[float, ...], rows: Mapping[str, Numbers]) -> Numbers:
+def vectors(
+    layout: Layout, pixel_size: tuple[float, ...], rows: Mapping[str, Numbers]
+) -> "Numbers | Deferred":
     """A scan's vectors from its fields, each (..., views or 1, width)."""
     angles = rows["angles"]
     euler = (angles, (0.0, 0.0)) if angles.shape[-1] == 1 else (angles[..., :1], angles[..., 1:])
     shifts = (rows[name] for name in ("offOrigin", "offDetector", "rotDetector", "COR"))
     distances = (rows.get(name, (0.0,)) for name in ("DSO", "DSD"))
-    return _FORMULAS[layout.kind](*euler, *shifts, *distances, pixel_size)[0]
+    return Deferred.if_possible(FORMULAS[layout.kind], *euler, *shifts, *distances, pixel_size)

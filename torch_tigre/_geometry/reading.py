@@ -12,11 +12,11 @@ from .._core.scan import Scan
 from ..errors import one_of, warn
 from . import checks, shapes
 from .fields import (
-    MAX_VIEWS,
-    Fields,
     accuracy,
+    by_value,
     check_size,
     device_of,
+    from_value,
     grid,
     is_live,
     joined,
@@ -24,35 +24,49 @@ from .fields import (
     numbers,
     volume_layout,
 )
+from .pending import PendingVectors
 from .recipe import Recipe, Tensors
 from .record import GRID_FIELDS, GRIDS, LEARNABLE, PER_VIEW, VECTORS, by_vectors, is_set, stored
 
 VOLUME_FIELDS = ("nVoxel", "dVoxel", "sVoxel", "accuracy")
 _NUMERIC = (*GRID_FIELDS, *PER_VIEW, "accuracy")
 _NUMERIC_VECTOR = (*VECTORS, "nDetector", *VOLUME_FIELDS, "affine")
+_SPELT_RIGHT = {*_NUMERIC, *_NUMERIC_VECTOR, "mode", "detector", "filter"}
 _BY_LOWER_CASE = {name.lower(): name for name in (*_NUMERIC, *_NUMERIC_VECTOR)}
 
 
 def read(geo: Any, angles: Any = None) -> tuple[Recipe, Tensors]:
     """What the geometry fixes, and the fields that stay tensors. It warns of doubtful values."""
-    given = given_fields(geo, angles)
-    recipe, live = _recipe(_mode(geo), _is_curved(geo), given)
+    pending = pending_vectors(geo) if angles is None else None
+    if pending is None:
+        recipe, live = _recipe(_mode(geo), _is_curved(geo), given_fields(geo, angles))
+    else:
+        others = _numeric_fields(geo, without=pending.names)
+        recipe, live = Recipe.of("vectors", _is_curved(geo), others, pending), pending
     for message in recipe.warnings:
         warn(message)
     return recipe, live
 
 
+def pending_vectors(geo: Any) -> PendingVectors | None:
+    """Those that `moved` left on a geometry, unless one has since been read or replaced."""
+    own = getattr(geo, "__dict__", {})
+    pending = own.get("_pending")
+    return (
+        pending
+        if type(pending) is PendingVectors and own.keys().isdisjoint(pending.names)
+        else None
+    )
+
+
 def _recipe(mode: str, curved: bool, given: dict[str, Any]) -> tuple[Recipe, Tensors]:
-    fixed, live = {}, {}
+    live = {}
     for name, value in given.items():
-        if type(value) is np.ndarray and value.dtype == float and value.size <= MAX_VIEWS:
-            fixed[name] = value  # most fields are so, and this is most of a call's time on the host
-            continue
-        check_size(name, value)
-        if name in LEARNABLE and _stays_a_tensor(name, value):
-            live[name] = joined(name, value, device_of(value))
-        else:
-            fixed[name] = numbers(name, value)
+        if isinstance(value, torch.Tensor | list | tuple) and name in LEARNABLE:
+            check_size(name, value)
+            if _stays_a_tensor(name, value):
+                live[name] = joined(name, value, device_of(value))
+    fixed = {name: value for name, value in given.items() if name not in live} if live else given
     return Recipe.of(mode, curved, fixed, live), live
 
 
@@ -110,17 +124,14 @@ def given_fields(geo: Any, angles: Any) -> dict[str, Any]:
 
 def read_volume(geo: Any) -> Layout:
     """The volume's grid alone."""
-    fields = _numeric_fields(geo)
-    names = (name for name in (*VOLUME_FIELDS, "affine") if name in fields)
-    arrays = ((name, numbers(name, fields[name])) for name in names)
-    return _volume(tuple((name, array.shape, array.tobytes()) for name, array in arrays))
+    names = (*VOLUME_FIELDS, "affine") if by_vectors(geo) else VOLUME_FIELDS
+    fields = {name: value for name in names if (value := stored(geo, name)) is not None}
+    return _volume(by_value(fields or _numeric_fields(geo)))
 
 
 @functools.lru_cache(maxsize=32)
-def _volume(by_value: tuple[tuple[str, tuple[int, ...], bytes], ...]) -> Layout:
-    return volume_layout(
-        {name: np.frombuffer(data).reshape(shape) for name, shape, data in by_value}
-    )
+def _volume(fields: tuple[Any, ...]) -> Layout:
+    return volume_layout(from_value(fields))
 
 
 def tigre_fields(geo: Any) -> dict[str, Any]:
@@ -165,9 +176,15 @@ def _is_curved(geo: Any) -> bool:
     return detector is not None and one_of("geo.detector", detector, ("flat", "curved")) == "curved"
 
 
-def _numeric_fields(geo: Any) -> dict[str, Any]:
+def _numeric_fields(geo: Any, without: tuple[str, ...] = ()) -> dict[str, Any]:
     names = _NUMERIC_VECTOR if by_vectors(geo) else _NUMERIC
-    fields = {name: value for name in names if (value := stored(geo, name)) is not None}
+    own, fields = getattr(geo, "__dict__", {}), {}
+    for name in names:
+        if (
+            name not in without
+            and (value := own[name] if name in own else stored(geo, name)) is not None
+        ):
+            fields[name] = value
     if isinstance(geo, torch.nn.Module) and hasattr(geo, "range_shape"):
         raise TypeError(
             f"geo must be a geometry; got a {type(geo).__name__}. Call A(x) or A.T(y), "
@@ -178,12 +195,12 @@ def _numeric_fields(geo: Any) -> dict[str, Any]:
             "geo must be a Geometry, or an object with TIGRE's attributes (nVoxel, DSO, ...); "
             f"got {type(geo).__name__}. The geometry comes before the angles."
         )
-    for name in getattr(geo, "__dict__", {}).keys() - names:
+    for name in own.keys() - _SPELT_RIGHT:
         meant = _BY_LOWER_CASE.get(name.lower())
         if meant in names and not is_set(fields.get(meant)):
             warn(f"geo.{name} is no field, and is ignored. Did you mean geo.{meant}?")
     return fields
 
 
-def _arrays(geo: Any) -> Fields:
+def _arrays(geo: Any) -> dict[str, np.ndarray]:
     return {name: numbers(name, value) for name, value in _numeric_fields(geo).items()}

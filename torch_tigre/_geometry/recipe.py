@@ -7,6 +7,7 @@ import math
 import uuid
 import weakref
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,9 +15,22 @@ import torch
 from .._core.algebra import Numbers, known
 from .._core.recent import Recent
 from .._core.scan import Scan, Views, pick
+from .._formulas import Deferred
 from ..errors import warn
 from . import checks, free_orbit, orbit, shapes
-from .fields import Fields, counts, device_of, grid, has_derivative, joined, numbers, volume_layout
+from .fields import (
+    Fields,
+    by_value,
+    counts,
+    device_of,
+    from_value,
+    grid,
+    has_derivative,
+    joined,
+    numbers,
+    volume_layout,
+)
+from .pending import PendingVectors
 from .record import PER_VIEW, VECTORS
 
 Tensors = Mapping[str, torch.Tensor]  # the fields that stay tensors, by name
@@ -73,15 +87,17 @@ class Recipe:
         _alive[self.key] = self
 
     @staticmethod
-    def of(mode: str, curved: bool, given: Fields, tensors: Tensors) -> "Recipe":
-        """Equal arguments give the same object, if they were used recently."""
-        by_value = tuple((name, value.shape, value.tobytes()) for name, value in given.items())
-        live = tuple((name, tuple(map(int, tensor.shape))) for name, tensor in tensors.items())
-        key = mode, curved, by_value, live
+    def of(mode: str, curved: bool, given: Mapping[str, Any], tensors: Tensors) -> "Recipe":
+        """From the fields as they were given. Equal ones give the same object for a while."""
+        live = (
+            tensors.shapes
+            if type(tensors) is PendingVectors
+            else tuple([(name, tuple(map(int, tensor.shape))) for name, tensor in tensors.items()])
+        )
+        key = mode, curved, live, by_value(given)
         if recipe := _recent.get(key):
             return recipe
-        copies = {name: np.frombuffer(data).reshape(shape) for name, shape, data in by_value}
-        recipe = Recipe(mode, curved, copies, dict(live))
+        recipe = Recipe(mode, curved, from_value(key[-1]), dict(live))
         return _recent.add(key, recipe, math.prod(recipe.batch_shape) * recipe.views)
 
     @staticmethod
@@ -138,6 +154,9 @@ class Recipe:
         """
         if not self._tensor_shapes:
             return self.fixed_scan
+        may_wait = type(tensors) is PendingVectors and not with_axis
+        if may_wait and (vectors := tensors.scan_vectors(self.layout, data)):  # type: ignore[attr-defined]
+            return Scan(self.layout, vectors)
         if any(tensors[name].shape != shape for name, shape in self.live.items()):
             return self._for_shapes_of(tensors).scan(tensors, data, with_axis)
         if with_axis and self._whole and self.mode == "vectors":  # all the views set the axis
@@ -148,7 +167,9 @@ class Recipe:
             refuse_to_capture(used)
         device = device_of(used)
         rows = self.rows(tensors, data if data is not None and device.type == "cuda" else device)
-        if not any(map(has_derivative, used)):
+        if all(t.is_cpu for t in rows.values() if torch.is_tensor(t)) and not any(
+            map(has_derivative, used)
+        ):
             values = {name: known(row) for name, row in rows.items()}
             if all(value is not None for value in values.values()):
                 return Scan.fixed(self.layout, self._vectors(values, with_axis)).kept()
@@ -178,7 +199,10 @@ class Recipe:
             vectors = free_orbit.vectors(self.layout, rows)
             vectors = free_orbit.with_axis(self.layout, vectors) if with_axis else vectors
         if self._whole and self._whole.views == 1:  # which a subset may name more than once
+            vectors = vectors.tensor() if isinstance(vectors, Deferred) else vectors
             vectors = pick(vectors, np.zeros(self.views, int))
+        if isinstance(vectors, Deferred):
+            return vectors
         if self.layout.curved and (values := known(vectors)) is not None:
             checks.check_arc(values, self.layout.panel_shape[1])
         return vectors

@@ -29,8 +29,8 @@ def views_picked(index: Any, views: int) -> Views:
     )
     if not (usable and -views <= int(chosen.min()) <= int(chosen.max()) < views):
         raise IndexError(
-            f"views must pick at least one of the {views} views, as a slice, one index, a flat list "
-            f"or a mask; got {index!r}."
+            f"views must pick at least one of the {views} views, as a slice, one index, a flat "
+            f"list or a mask; got {index!r}."
         )
     chosen = chosen.reshape(-1).astype(np.int64) % views
     if (np.diff(chosen) == 1).all():  # a run needs no list on the GPU

@@ -70,8 +70,8 @@ def common_batch(batches: Mapping[str, Shape]) -> Shape:
 def check_rows(batch: Shape, views: int) -> None:
     if not 0 < math.prod(batch) * views <= MAX_ROWS:
         raise ValueError(
-            f"A batch of scans must have 1 to {MAX_ROWS} views in all; got a batch of shape {batch} "
-            f"with {views} each. Split it among several calls."
+            f"A batch of scans must have 1 to {MAX_ROWS} views in all; got a batch of shape "
+            f"{batch} with {views} each. Split it among several calls."
         )
 
 

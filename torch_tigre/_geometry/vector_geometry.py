@@ -1,6 +1,5 @@
 """`VectorGeometry`: a scan as four vectors a view."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import torch
 
 from .._compat.torch_internals import untraced
 from . import conversions, motion
+from .pending import PendingVectors
 from .reading import given_fields, read
 from .record import VECTORS, Record, stored
 
@@ -120,10 +120,28 @@ class VectorGeometry(Record):
             matrix: both at once, as [[R, t], [0, 1]]: (4, 4) or (..., views, 4, 4).
         """
         vectors = motion.moved_vectors(self, rotation, translation, matrix)
-        result = copy.copy(self)
-        arrays = {k: v.copy() for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        vars(result).update(arrays | vectors)
+        result = object.__new__(type(self))
+        for name, value in vars(self).items():
+            if name not in vectors and name != "_pending":
+                vars(result)[name] = value.copy() if isinstance(value, np.ndarray) else value
+        vars(result).update({"_pending": vectors} if type(vectors) is PendingVectors else vectors)
         return result
+
+    def __getattr__(self, name: str) -> Any:
+        """Vectors that were moved on a GPU are computed when one of them is first read."""
+        if name in VECTORS and "_pending" in vars(self):
+            self._compute_pending()
+            return getattr(self, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._compute_pending()
+        return super().__getstate__()
+
+    def _compute_pending(self) -> None:
+        for name, vector in vars(self).get("_pending", {}).items():
+            vars(self).setdefault(name, vector)
+        vars(self).pop("_pending", None)
 
 
 torch.serialization.add_safe_globals([VectorGeometry])

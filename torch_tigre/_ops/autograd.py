@@ -1,11 +1,8 @@
-"""The three torch operators that everything goes through, and their derivatives.
+"""The derivatives of the torch operators of library.py, for tracers and for `torch.func`.
 
 `apply` is linear in its data, so its tangent for that is itself, and its backward its transpose.
-`vector_gradient` and `vector_tangent` are its two derivatives for a scan's vectors.
-
-A scan reaches them as a string and a tensor. A fixed scan is all in the string, and has no tensor.
-Any other has its layout there. The data's leading axes begin with the scan's batch: see
-broadcasting.py.
+`vector_gradient` and `vector_tangent` are its two derivatives for a scan's vectors. The data's
+leading axes begin with the scan's batch: see broadcasting.py.
 """
 
 import inspect
@@ -13,18 +10,17 @@ from typing import Any, NoReturn
 
 import torch
 
-from .. import _execution
-from .._compat import format1
 from .._compat.torch_internals import (
     below_autograd,
     tensors_are_fake,
     transforms_are_active,
     untraced,
 )
-from .._core.arrays import computed_in
 from .._core.layout import Layout
 from .._core.scan import Scan
 from .._execution import Operator
+
+_ops = torch.ops.torch_tigre
 
 Vectors = torch.Tensor | None
 Static = Scan | Layout  # a fixed scan, or the layout that goes with some vectors
@@ -32,7 +28,7 @@ Axes = tuple[int | None, ...]  # for `vmap`
 
 
 def linear(x: torch.Tensor, scan: Scan, operator: Operator, transposed: bool) -> torch.Tensor:
-    """The operator or its transpose, with every derivative."""
+    """As `eager.linear`, through the torch operator."""
     if scan.is_fixed:
         return _linear(x, None, scan, operator, transposed)
     return _linear(x, scan.vectors, scan.layout, operator, transposed)
@@ -126,7 +122,7 @@ class _FirstOrder(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
         pass
 
-    backward = jvp = staticmethod(_first_derivatives_only)
+    backward = jvp = staticmethod(_first_derivatives_only)  # type: ignore[assignment]
 
 
 @untraced
@@ -214,109 +210,3 @@ def _unfolded(info: Any, tensor: torch.Tensor, views: int) -> tuple[torch.Tensor
 
 # Function.apply inspects the signature at every call.
 Linear.forward.__signature__ = inspect.signature(Linear.forward)  # type: ignore[attr-defined]
-
-
-def _static(vectors: Vectors, name: str) -> Static:
-    return Scan.named(name) if vectors is None else Layout.decode(name)
-
-
-def _decoded(vectors: Vectors, name: str, operator: str) -> tuple[Scan, Operator]:
-    scan = Scan.named(name) if vectors is None else Scan(Layout.decode(name), vectors)
-    return scan, Operator.decode(operator)
-
-
-def _result_shape(
-    x: torch.Tensor, scan: Scan, operator: Operator, transposed: bool
-) -> tuple[int, ...]:
-    """It also checks what a loaded graph may have been given, which nothing else has."""
-    expected, result = operator.shapes(scan, transposed)
-    if operator.placement and not x.is_cpu:
-        raise ValueError(
-            f"This graph was traced to compute host data in pieces; got data on {x.device}. Pass "
-            "CPU tensors, or trace it again on that device."
-        )
-    usable = not x.is_complex() if operator.placement else x.dtype == computed_in(x)
-    batch = scan.batch_shape
-    if x.shape[-3:] != expected or (batch and x.shape[:-3][: len(batch)] != batch) or not usable:
-        shape = ", ".join(map(str, (*batch, "...", *expected)))
-        raise ValueError(
-            f"This operator takes float32 or float64 of shape ({shape}); got {x.dtype} of shape "
-            f"{tuple(x.shape)}."
-        )
-    return (*x.shape[:-3], *result)
-
-
-def _apply(
-    x: torch.Tensor, vectors: Vectors, name: str, text: str, transposed: bool
-) -> torch.Tensor:
-    scan, operator = _decoded(vectors, name, text)
-    shape = _result_shape(x, scan, operator, transposed)
-    return _execution.apply(scan, operator, transposed, x.detach() if x.requires_grad else x, shape)
-
-
-def _gradient(
-    volumes: torch.Tensor, projections: torch.Tensor, vectors: torch.Tensor, name: str, text: str
-) -> torch.Tensor:
-    scan, operator = _decoded(vectors, name, text)
-    return _execution.vector_gradient(scan, operator, volumes.detach(), projections.detach())
-
-
-def _tangent(
-    x: torch.Tensor,
-    vectors: torch.Tensor,
-    rates: torch.Tensor,
-    name: str,
-    text: str,
-    transposed: bool,
-) -> torch.Tensor:
-    scan, operator = _decoded(vectors, name, text)
-    shape = _result_shape(x, scan, operator, transposed)
-    return _execution.vector_tangent(scan, operator, transposed, x.detach(), rates.detach(), shape)
-
-
-def _fake_result(x: torch.Tensor, vectors: Vectors, *rest: Any) -> torch.Tensor:
-    *_, name, text, transposed = rest
-    shape = _result_shape(x, *_decoded(vectors, name, text), transposed)
-    return x.new_empty(shape, dtype=computed_in(x))
-
-
-def _with_derivatives(
-    x: torch.Tensor, vectors: Vectors, name: str, text: str, transposed: bool
-) -> torch.Tensor:
-    """For a graph that calls the torch operator itself, as an exported one does."""
-    return Linear.apply(x, vectors, _static(vectors, name), Operator.decode(text), transposed)
-
-
-def _of_format_1(x: torch.Tensor, name: str, text: str, transposed: bool) -> torch.Tensor:
-    return linear(x, Scan.named(name), Operator.from_fields(*format1.operator(text)), transposed)
-
-
-library = torch.library.Library("torch_tigre", "DEF")
-for _schema, _body, _fake in (
-    (
-        "apply(Tensor x, Tensor? vectors, str scan, str operator, bool transposed)",
-        _apply,
-        _fake_result,
-    ),
-    (
-        "vector_gradient(Tensor volumes, Tensor projections, Tensor vectors, str scan, str operator)",
-        _gradient,
-        lambda volumes, projections, vectors, *_: vectors.new_empty(vectors.shape),
-    ),
-    (
-        "vector_tangent(Tensor x, Tensor vectors, Tensor rates, str scan, str operator, bool transposed)",
-        _tangent,
-        _fake_result,
-    ),
-):
-    _name = library.define(f"{_schema} -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
-    library.impl(_name, _body, "CPU")
-    library.impl(_name, _body, "CUDA")
-    torch.library.register_fake(f"torch_tigre::{_name}", _fake, lib=library)
-# Graphs of format 1 call this one.
-library.define("linear(Tensor x, str scan, str operator, bool transposed) -> Tensor")
-library.impl("linear", _of_format_1, "CompositeImplicitAutograd")
-library.impl("linear", _of_format_1, "FuncTorchDynamicLayerFrontMode")
-library.impl("apply", _with_derivatives, "Autograd")
-library.impl("apply", _with_derivatives, "FuncTorchDynamicLayerFrontMode")
-_ops = torch.ops.torch_tigre

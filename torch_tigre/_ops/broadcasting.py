@@ -10,10 +10,10 @@ import math
 import torch
 
 from .._core.algebra import Numbers
-from .._core.scan import Scan
+from .._core.scan import VIEW, Scan
 from .._execution import Operator
 from .._geometry.shapes import common_batch
-from .autograd import linear
+from .eager import linear
 
 
 def batch_with(x: torch.Tensor, scans: tuple[int, ...]) -> tuple[int, ...]:
@@ -37,6 +37,9 @@ def apply(x: torch.Tensor, scan: Scan, operator: Operator, transposed: bool) -> 
     counts = tuple(batch[i] for i in paired), math.prod(batch[i] for i in folded)
     if scan.is_fixed:
         arranged = scan.derived(_arranged_if_other, scans, order, *counts) or scan
+    elif scan.deferred is not None and sorted(paired + folded) == paired + folded:
+        shape = (*counts[0], counts[1] * scan.views, VIEW)
+        arranged = Scan(scan.layout, scan.deferred.reshaped(shape))
     else:
         arranged = scan.with_vectors(_arranged(scan.vectors, scans, order, *counts))
     last = range(len(batch), len(batch) + 3)

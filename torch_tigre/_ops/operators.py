@@ -21,7 +21,7 @@ from .._execution.placement import Placement, for_data
 from .._models import FDK, MODELS, PROJECTION_TYPES
 from ..errors import one_of, warn
 from . import broadcasting
-from .autograd import linear
+from .eager import linear
 
 _NUMBERS = (Real, torch.SymFloat, torch.SymInt)  # torch.compile makes symbols of those that vary
 

@@ -15,7 +15,7 @@ from .._geometry.fields import MAX_ROWS, joined, require, volume_layout
 from .._geometry.recipe import refuse_to_capture
 from .._geometry.shapes import common_batch
 from .._models import MODELS
-from . import autograd, broadcasting
+from . import broadcasting, library
 from .operators import checked_volumes
 
 MAX_RAYS = 128 * MAX_ROWS - 1  # the kernels count them in 32 bits
@@ -57,7 +57,8 @@ def _joined(origins: Any, directions: Any, x: torch.Tensor) -> torch.Tensor:
         first, second = first.expand(*shape, 3), second.expand(*shape, 3)
     if first.numel() > 3 * MAX_RAYS:
         raise ValueError(
-            f"project_rays takes at most {MAX_RAYS} rays; got shape {tuple(first.shape)}. Split them."
+            f"project_rays takes at most {MAX_RAYS} rays; got shape {tuple(first.shape)}. "
+            "Split them among several calls."
         )
     if not (first.dtype == second.dtype == torch.float32):
         first, second = first.double(), second.double()
@@ -90,7 +91,7 @@ def integrate_on_traced_grid(
 
 
 def _read_grid(fields: list[torch.Tensor], names: str, shape: list[int]) -> torch.Tensor:
-    """(4, 3): the matrix from a step in the user's frame to one in voxels, and the volume's centre."""
+    """(4, 3): the matrix that takes a step to voxels, and then the volume's centre."""
     arrays = (field.double().numpy(force=True) for field in fields)
     layout = volume_layout(dict(zip(names.split(), arrays, strict=True)))
     checked_volumes(torch.empty(shape, device="meta"), layout.volume_shape)
@@ -103,13 +104,8 @@ def volume_of(layout: Layout) -> Layout:
     return dataclasses.replace(layout, beam="rays", panel_shape=(1, 1), curved=False, circle=None)
 
 
-autograd.library.define(
-    "read_grid(Tensor[] fields, str names, int[] shape) -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag,),
-)
-autograd.library.impl("read_grid", _read_grid, "CompositeExplicitAutograd")
-torch.library.register_fake(
-    "torch_tigre::read_grid",
+library.define(
+    "read_grid(Tensor[] fields, str names, int[] shape)",
+    _read_grid,
     lambda *_: torch.empty(4, 3, dtype=torch.float64, device="cpu"),
-    lib=autograd.library,
 )

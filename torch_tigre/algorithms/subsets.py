@@ -35,7 +35,7 @@ def _shuffled(things: list[Any]) -> list[Any]:
 def _spread(A: Projector) -> list[int]:
     """Each view is the one at the widest angle to all before it, or in a tie to the last.
 
-    The order is of the present angles, so it waits for those on a GPU. A batch takes its first scan's.
+    It reads the present angles, and waits for those on a GPU. A batch takes its first scan's order.
     """
     with torch.no_grad():
         scan = A._scan()

@@ -83,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(32) values(Call call) {
 // and writes the results' rates. Otherwise the results hold gradients, in double, and `gradients`,
 // also [row][count], gets those of the inputs.
 extern "C" __global__ void __launch_bounds__(32)
-    derivatives(Call call, Long count, const double* rates, double* gradients) {
+    derivatives(Call call, Long count, const double* rates, void* gradients) {
   const Long index = thread_index(), row = rates ? index : index / count;
   if (row >= call.rows) return;
   Dual inputs[INPUTS], outputs[OUTPUTS];
@@ -101,6 +101,6 @@ extern "C" __global__ void __launch_bounds__(32)
       sum += static_cast<const double*>(array)[at] * outputs[i].rate;
     }
   });
-  if (!rates) gradients[index] = sum;
+  if (!rates) call.write(gradients, index, sum);
 }
 #endif

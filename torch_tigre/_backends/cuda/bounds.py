@@ -108,8 +108,8 @@ def window(b: Bounds, slices: int, reach: float, reach_z: float) -> tuple[int, i
             return max((change(a, sideways * math.sqrt(2), up) / nearest).max() for a in slopes)
 
         half = pixels(reach + slack, reach_z + slack, 1)
-        # The centres' shadow, and `half` on either side. Rounding the two ends and the taps to whole
-        # pixels adds 3, and the kernel's `rounding`, which it applies four times, adds the rest.
+        # The centres' shadow, and `half` on either side. Rounding the two ends and the taps to
+        # whole pixels adds 3, and the kernel's `rounding`, applied four times, adds the rest.
         span = pixels(15, slices - 1, half + 3) + 2 * half
         return min(int(b.margin * span + 3.05 + 5e-6 * count), TOO_MANY)
 

@@ -1,5 +1,6 @@
 """The generic kernels: any model on any scan, in float32 or float64. They need no bounds."""
 
+import struct
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +24,12 @@ GRADIENT = Source(
     allows=lambda constants: not constants["CURVED"] or constants["MODEL"] in _BY_VOXEL,
 )
 
+# These were tuned on an H100.
 _GRADIENT_BLOCKS = 1 << 14  # enough to fill a GPU, and few enough to make light of their sums
 _VISITS_FOR_COLUMNS = 4  # to each voxel, from which on a copy with z fastest repays its making
-_THREADS_A_PROCESSOR = 4096  # that a launch should have at least: twice what one holds at a time
-_MOST_PIECES, _SHORTEST_PIECE = 8, 32  # of a ray, the latter in voxels
+_DENSE = 16  # visits to each voxel
+_THREADS_A_PROCESSOR = 2048  # that a launch should have at least: what one holds at a time
+_MOST_PIECES, _SHORTEST_PIECE = 8, 64  # of a ray, the latter in voxels
 
 
 class Spread(NamedTuple):
@@ -37,15 +40,17 @@ class Spread(NamedTuple):
 
     @property
     def argument(self) -> np.ndarray:
-        return np.array(self, np.int32).view("V8")
+        return np.frombuffer(struct.pack("ii", *self), "V8")
 
 
 def _spread(call: Call) -> Spread:
     longest, rays = max(call.nz, call.ny, call.nx), call.views * call.nv * call.nu
-    in_columns = rays * longest >= _VISITS_FOR_COLUMNS * call.nz * call.ny * call.nx
-    wanted = _THREADS_A_PROCESSOR * call.launch.limits.processors // (call.batch * rays)
-    pieces = 1 if call.part else max(1, min(wanted, _MOST_PIECES, longest // _SHORTEST_PIECE))
-    return Spread(in_columns and call.nz > 1, power_of_two(pieces + 1) // 2)
+    visits = rays * longest / (call.nz * call.ny * call.nx)  # to each voxel, roughly
+    pieces = _THREADS_A_PROCESSOR * call.launch.limits.processors // (call.batch * rays)
+    # Sparse rays share few cache lines, unless those that run together keep to a short stretch.
+    pieces = max(pieces, 4 if visits < _DENSE else 1)
+    pieces = 1 if call.part else max(1, min(pieces, _MOST_PIECES, longest // _SHORTEST_PIECE))
+    return Spread(visits >= _VISITS_FOR_COLUMNS and call.nz > 1, power_of_two(pieces + 1) // 2)
 
 
 def serves(bounds: Bounds, model: Model, shared: int, in_parts: bool) -> bool:
@@ -128,7 +133,7 @@ def pose_tangent(call: Call, to_volume: bool, rates: torch.Tensor) -> None:
 
 
 def _voxel_blocks(nz: int, ny: int, nx: int) -> int:
-    """The blocks of voxels that a voxel-driven model's gradient shares out, for a view of an item."""
+    """The blocks of voxels that a voxel-driven model's gradient shares out for one view."""
     return tiles((nx, 16), (ny, 16), (nz, 64))
 
 
@@ -147,7 +152,7 @@ def _launch_rays(
 ) -> None:
     along, beside = (call.nv, call.nu) if spread.in_columns else (call.nu, call.nv)
     pixels, views = min(128, 256 // spread.pieces), min(4, call.views) if spread.pieces == 1 else 1
-    lanes = _lanes(along, beside, 8, pixels)
+    lanes = _lanes(along, beside, 16 if spread.in_columns and spread.pieces > 1 else 8, pixels)
     blocks = call.batch * tiles((along, lanes), (beside, pixels // lanes), (call.views, views))
     arguments = source, target, call.poses(), call.grid, spread.argument
     threads = lanes, pixels // lanes, views * spread.pieces
