@@ -1,6 +1,7 @@
 """Gradients for the geometry, against central differences in float64."""
 
 import copy
+import functools
 import io
 
 import numpy as np
@@ -13,9 +14,7 @@ import torch_tigre as tt
 
 FIELDS = ("angles", "DSO", "DSD", "COR", "offOrigin", "offDetector", "rotDetector")
 CALLS = {
-    "Siddon": tt.Ax,
-    "interpolated": lambda *a: tt.Ax(*a, "interpolated"),
-    "Joseph": lambda *a: tt.Ax(*a, "Joseph"),
+    **{model: functools.partial(tt.Ax, projection_type=model) for model in RAY_MODELS},
     "matched": lambda *a: tt.Atb(*a, "matched"),
     "Atb": tt.Atb,
     "fdk": quietly(tt.fdk),
@@ -124,7 +123,7 @@ def test_the_data_keeps_its_gradient_and_a_list_may_hold_tensors(device):
     tt.Ax(x, tiny(offDetector=[0, shift.to(device), 0]), UNEVEN).square().sum().backward()
     A = tt.Projector(tiny(offDetector=(0, 0.4)), UNEVEN)
     assert error(x.grad, 2 * A.T(A(x))) < 1e-5
-    tt.Ax(x, tiny(offDetector=whole), UNEVEN).square().sum().backward()
+    tt.Ax(x, tiny(offDetector=whole.to(device)), UNEVEN).square().sum().backward()
     assert float(shift.grad) == pytest.approx(float(whole.grad[1]))
 
 

@@ -35,7 +35,7 @@ def test_a_large_volume(panel, model):
     del x
     # Float32 has heights of 640 to 6e-5, and the rays rise by 1e-4 a voxel or more: so where one
     # passes from slice to slice is vague. The interpolated samples move with the volume's centre.
-    tolerance = {"Siddon": 3e-3, "interpolated": 3e-2, "Joseph": 1e-3, "FDK": 1e-3}[model]
+    tolerance = {"Siddon": 3e-3, "interpolated": 3e-2}.get(model, 1e-3)
     assert error(back(y)[-32:], thin_back(y.double())) < tolerance
 
 

@@ -1,5 +1,7 @@
 """What a `Projector` has beyond the functions."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import reference
@@ -7,7 +9,7 @@ import torch
 from scans import RAY_MODELS, TABLE, cone, error, fan, turn
 
 import torch_tigre as tt
-from torch_tigre._backends import cuda
+from torch_tigre._backends import cpu, cuda
 from torch_tigre._geometry.reading import read_scan
 from torch_tigre._models import MODELS
 
@@ -53,24 +55,45 @@ def test_norm_is_the_largest_singular_value(device):
     assert tt.Projector(*TABLE["offsets"]).norm(device=device) == pytest.approx(want, rel=1e-4)
 
 
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 @pytest.mark.parametrize(
-    ("geo", "families"),
+    ("geo", "for_rays", "for_voxels"),
     [
-        (tt.geometry_default(), ["upright", "oblique", "upright", "upright"]),
-        (
-            cone(COR=2, offDetector=(3, 4), offOrigin=(1, 2, 3)),
-            ["upright", "oblique", "upright", "upright"],
-        ),
-        (cone(rotDetector=(0.01, 0, 0)), ["oblique"] * 4),
-        (cone(mode="parallel"), ["oblique", "oblique", "oblique", "upright"]),
-        (fan(), ["planar"] * 4),
-        (tt.geometry("parallel", (8, 9, 10)), ["planar"] * 4),
-        (cone(DSO=10), ["generic"] * 4),
-        (cone(detector="curved"), ["generic"] * 4),
+        (tt.geometry_default(), ["upright", "oblique"], ["upright"]),
+        (cone(COR=2, offDetector=(3, 4), offOrigin=(1, 2, 3)), ["upright", "oblique"], ["upright"]),
+        (cone(rotDetector=(0.01, 0, 0)), ["oblique"], ["oblique"]),
+        (cone(mode="parallel"), ["oblique"], ["upright"]),
+        (fan(), ["planar"], ["planar"]),
+        (tt.geometry("parallel", (8, 9, 10)), ["planar"], ["planar"]),
+        (cone(DSO=10), [], []),
+        (cone(detector="curved"), [], []),
     ],
 )
-def test_common_scans_get_the_tuned_kernels(geo, families):
-    scan = read_scan(geo, turn(12))
-    models = (MODELS[name] for name in ("Siddon", "interpolated", "Joseph", "FDK"))
-    found = (cuda.family_of(scan, model, torch.float32, 49 << 10, False) for model in models)
-    assert [family.__name__.rpartition(".")[2] for family in found] == families
+def test_common_scans_get_the_tuned_kernels(geo, for_rays, for_voxels, model):
+    """A model gets the first of the listed families that has code for it."""
+    suitable = for_rays if model.follows_rays else for_voxels
+    want = next((name for name in suitable if name in model.tuned), "generic")
+    family = cuda.family_of(read_scan(geo, turn(12)), model, torch.float32, 49 << 10, False)
+    assert family.__name__.rpartition(".")[2] == want
+
+
+def test_an_unknown_model_is_an_error(device):
+    (geo, angles), x = TABLE["cone"], torch.ones(3, 4, 5, device=device)
+    y, ray = torch.ones(5, 4, 7, device=device), torch.ones(1, 3, device=device)
+    for call in (
+        lambda: tt.Projector(geo, angles, "unknown"),
+        lambda: tt.Ax(x, geo, angles, "unknown"),
+        lambda: tt.Atb(y, geo, angles, "matched", projection_type="unknown"),
+        lambda: tt.project_rays(x, -ray, ray, geo, projection_type="unknown"),
+    ):
+        with pytest.raises(ValueError, match=r"projection_type.*Siddon.*unknown"):
+            call()
+
+
+def test_a_model_that_the_cpu_back_end_was_built_without_is_an_error():
+    scan, model = read_scan(*TABLE["cone"]), dataclasses.replace(MODELS["Siddon"], name="unknown")
+    x, y = torch.ones(scan.volume_shape), torch.ones(scan.projection_shape)
+    with pytest.raises(RuntimeError, match="out of date: reinstall"):
+        cpu.run(scan, model, False, x, y, None)
+    with pytest.raises(RuntimeError, match="out of date: reinstall"):
+        cpu.pose_gradient(scan, model, x, y, None)

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 
 import torch_tigre as tt
+from torch_tigre import _models
 from torch_tigre.errors import ScanWarning
 
-RAY_MODELS = ("Siddon", "interpolated", "Joseph")
-MODELS = (*RAY_MODELS, "FDK")
+RAY_MODELS = tuple(model.name for model in _models.RAY_MODELS)
+MODELS = tuple(_models.MODELS)
 
 
 def turn(views, start=0.0):
