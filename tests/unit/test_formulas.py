@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from recording import GPUS, Launch, OnGpu, check, launching_with, record
+from recording import GPUS, Launch, OnGpu, Recorder, check, launching_with, record
 from scans import tiny, turn
 from scipy.spatial.transform import Rotation
 
@@ -217,6 +217,16 @@ def test_a_formulas_launches_suit_its_kernels(name):
         forward, backward = record(derivatives, formula, arguments, 7)[1:]
         assert forward.blocks * forward.threads[0] >= rows
         assert backward.blocks * backward.threads[0] >= 7 * rows
+
+
+@pytest.mark.parametrize("batch", [(), (2,), (2, 1)])
+def test_no_rows_take_no_launch(batch):
+    """`A.rays` gives a formula none if its index is empty."""
+    arguments = torch.ones(*batch, 0, 18).as_subclass(OnGpu), torch.ones(0, 2), (0.0, 0.0, 0.0, 1.0)
+    with launching_with(Recorder(GPUS["H100"])) as recorder:
+        results = CASES["flat rays"][0].values(arguments)
+    assert [result.shape for result in results] == [(*batch, 0, 3)] * 2
+    assert not recorder.launches
 
 
 @pytest.fixture
