@@ -19,7 +19,7 @@ from torch_tigre._backends import tables
 from torch_tigre._backends.grid import grid
 from torch_tigre._core.scan import Part
 from torch_tigre._formulas.device import FORMULAS
-from torch_tigre._formulas.formula import _Kernel
+from torch_tigre._formulas.formula import _OneNode
 from torch_tigre._geometry import free_orbit, motion, orbit, rays
 from torch_tigre._geometry.reading import read_scan
 from torch_tigre._models import SIDDON
@@ -95,6 +95,7 @@ FORMS = {
     "not contiguous": (_strided, _strided),
     "float32": (torch.Tensor.float, torch.Tensor.float),
     "one batch axis": (lambda t: torch.stack([t, t.flip(0)]), torch.clone),
+    "many rows": (lambda t: t.repeat(40, 1, 1), torch.clone),
     "two batch axes": (
         lambda t: torch.stack([t, t.flip(0)])[:, None],
         lambda t: torch.stack([t, t.roll(1, 0), t.roll(2, 0)]),
@@ -156,9 +157,9 @@ def derivatives(formula, arguments, count):
     return rates, by_results, *found
 
 
-@crossed(DIFFERENTIABLE, ["not contiguous", "float32", "two batch axes"])
+@crossed(DIFFERENTIABLE, ["not contiguous", "float32", "many rows", "two batch axes"])
 def test_the_derivatives_agree_with_autograd(name, form, device):
-    """They come from a complex step on the CPU, and from dual numbers on a GPU."""
+    """On the CPU those of few rows come from a complex step, and on a GPU from dual numbers."""
     formula, arguments = CASES[name][0], arguments_of(name, form, device)
     rates, by_results, moving, gradients = derivatives(formula, arguments, sum(formula.widths))
     leaves = [
@@ -305,7 +306,7 @@ def test_the_kernels_source_gives_the_same_on_the_host(name, compiled):
                 leaves = [a.requires_grad_() for a in claimed if torch.is_tensor(a)]
                 got, want = (
                     slopes(results, leaves)
-                    for results in (_Kernel.apply(formula, *claimed), formula.by_torch(claimed))
+                    for results in (_OneNode.apply(formula, *claimed), formula.by_torch(claimed))
                 )
                 assert_close(got, want, 1e-8)
 
