@@ -10,6 +10,7 @@ import argparse
 import importlib.util
 import math
 import statistics
+import warnings
 from functools import partial
 
 import numpy as np
@@ -128,6 +129,7 @@ def main(arguments=None):
     tiny = parser.parse_args(arguments).tiny
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(0)
+    warnings.simplefilter("ignore", tt.errors.ScanWarning)  # random angles can leave a wide gap
     print(f"{torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}\n")
     print("| step | ms |\n|---|---|")
     for name, make in steps(device, 32 if tiny else 1):

@@ -71,6 +71,10 @@ class Projector2D(_Adapter):
     def range_shape(self) -> tuple[int, ...]:
         return self.projector.range_shape[::2]
 
+    @property
+    def projection_type(self) -> str:
+        return self.projector.projection_type
+
     def forward(self, x: Array) -> Array:
         """Project (..., ny, nx) to (..., views, nu)."""
         return self.projector(self._as_volumes(x))[..., 0, :]

@@ -172,7 +172,7 @@ def project_rays(
         x: (..., nz, ny, nx). A tensor, a CuPy array or a NumPy array.
         origins: where the rays start, as (x, y, z) from the volume's centre, or with an `affine` in
             the world. The shape is (..., n, 3), or (3,) if all share one.
-        directions: likewise. They may have any length but zero.
+        directions: likewise. Their length does not matter, but must not be zero.
         geo: a geometry or a `Projector`. Only its volume's grid and its `accuracy` are read.
         projection_type: as for `Ax`.
 

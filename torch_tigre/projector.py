@@ -12,7 +12,7 @@ from ._compat import format1
 from ._compat.torch_internals import twin_of, untraced
 from ._core import arrays
 from ._core.arrays import Array
-from ._core.scan import Scan, Views
+from ._core.scan import Scan, Views, pick_each
 from ._execution import placement
 from ._execution.placement import Placement
 from ._geometry import conversions, rays, selection
@@ -286,6 +286,12 @@ class Projector(torch.nn.Module):
         other._gpuids, other._placement = self._gpuids, self._placement
         other._source = scan.with_vectors(scan.vectors, scan.layout.resampled(shape))
         return other
+
+    def _reordered(self, orders: np.ndarray, data: torch.device) -> "Projector":
+        """A twin of the present scans, each with its views in its own order, (..., views)."""
+        twin, scan = twin_of(self), self._scan(data)
+        twin._source = scan.with_vectors(pick_each(scan.vectors, orders))
+        return twin
 
     def _from_each_rank(self, value: torch.Tensor) -> torch.Tensor:
         """A value from each process that has some of the views, along a new first axis."""

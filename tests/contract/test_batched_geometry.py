@@ -376,8 +376,8 @@ def test_one_set_of_projections_is_solved_for_several_candidate_scans(init, give
     geo = tiny(**OFF, nVoxel=(3, 18, 20), dVoxel=(1, 0.3, 0.3), nDetector=(4, 15), dDetector=0.9)
     y = tt.Ax(torch.rand(3, 18, 20, dtype=torch.float64), geo, ANGLES[0])
     options = {"niter": 2, "init": init, "verbose": False}
-    # Multigrid visits the views of all the scans in the first one's order, which suits these alike.
-    scans = ANGLES[0] + np.reshape([0, 0.3, -0.2], (3, 1, 1))
+    # Multigrid visits each of these scans' views in another order.
+    scans = ANGLES[0] * np.reshape([1, 0.9, 1.13], (3, 1, 1))
     got = tt.algorithms.sirt(y.to(device), geo, given_as(scans), **options)
     assert_same(got, [tt.algorithms.sirt(y, geo, angles, **options) for angles in scans], 1e-8)
 

@@ -310,3 +310,16 @@ def test_a_second_derivative_for_the_rays_raises(device):
     x = torch.randn(3, 4, 5, device=device, dtype=torch.float64)
     with pytest.raises(NotImplementedError, match="first derivatives only"):
         torch.func.hessian(lambda o: tt.project_rays(x, o, directions, BOX).sum())(origins)
+
+
+@pytest.mark.parametrize(
+    ("origin", "direction", "message"),
+    [
+        ((-1e13, 0, 0), (1, 0, 0), "origins must lie within 1e11 voxels"),
+        ((-9, 0, 0), (1e-100, 0, 0), "directions must not be zero, nor under 1e-50"),
+        ((-9, 0, 0), (1e200, 0, 0), "directions must not be zero, nor under 1e-50 or over 1e50"),
+    ],
+)
+def test_rays_that_float64_cannot_place_are_refused(origin, direction, message):
+    with pytest.raises(ValueError, match=message):
+        tt.project_rays(torch.ones(3, 4, 5), origin, direction, tiny())

@@ -89,6 +89,12 @@ def test_the_benchmark_runs_on_tiny_scans(tmp_path, monkeypatch):
     assert {row["workload"] for row in rows if row["operator"] == "Joseph"} == set(workloads)
 
 
+def test_the_benchmark_of_changing_geometries_runs_on_tiny_scans(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    importlib.import_module("changing").main(["--tiny"])
+    assert "| 32 radiographs, Joseph | " in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_linked_files_exist(page):
     links = re.findall(r"\]\((?!\w+:)([^)#]+)", re.sub(r"`+[^`]+`+", "", read(page)))

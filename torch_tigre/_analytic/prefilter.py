@@ -175,5 +175,7 @@ def _shaping(window: str, cutoff: float, width: int, bend: float | None) -> Cons
 def _backprojection(scan: Scan, *settings: Any) -> Scan | None:
     """None stands for the scan itself, which must not hold a reference to itself."""
     weights = scan.derived(_weights, *settings)
+    if weights.vectors is scan.vectors and weights.layout == scan.layout:
+        return None
     extended = Scan.fixed(weights.layout, weights.vectors)
     return None if extended is scan else extended

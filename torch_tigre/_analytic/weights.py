@@ -125,16 +125,26 @@ _TERMS = {kind: Formula(functools.partial(_terms, kind), VIEW, VIEW, 3) for kind
 _EXTENDED = {kind: Formula(functools.partial(_extended, kind), VIEW, 3, 1, 1) for kind in _KINDS}
 
 
-def _once(per_view: Numbers) -> Numbers:
-    """(..., views, n) as one view, if all agree. A tensor keeps them, for their derivatives."""
+def _once(per_view: Numbers, floor: float = 0) -> Numbers:
+    """(..., views, n) as one view, if all agree to rounding: that of their own size, or of `floor`.
+
+    A tensor keeps them all, since each has its own derivatives.
+    """
     if library(per_view) is not np:
         return per_view
-    first = per_view[..., :1, :]
-    return (
-        first.copy()
-        if np.abs(per_view - first).max() <= 1e-13 * np.abs(per_view).max()
-        else per_view
-    )
+    same = np.ptp(per_view, axis=-2).max() <= 1e-13 * max(floor, per_view.max(), -per_view.min())
+    return (per_view[..., :1, :] if same else per_view).copy()
+
+
+def _terms_of(scan: Scan, axis: Numbers) -> list[Numbers]:
+    """Each view's angle about the axis, and the rest of `_terms`, each (..., views or 1, 1)."""
+    terms = _TERMS[scan.layout.kind](scan.vectors, scan.vectors[..., :1, :], axis)[0]
+    turn = library(terms).arctan2(terms[..., 0], terms[..., 1])
+    if not scan.is_fixed:
+        return [turn, *terms.split(1, -1)[2:]]
+    # A term that should be zero holds the rounding of the four lengths, or of a ratio of them.
+    floors = [np.abs(terms[..., :1, 2:6]).max()] * 4 + [0] + [0.01] * (terms.shape[-1] - 7)
+    return [turn, *(_once(terms[..., i, None], floor) for i, floor in enumerate(floors, 2))]
 
 
 def _axis(scan: Scan) -> Numbers:
@@ -170,10 +180,7 @@ def fdk_weights(scan: Scan, parker: bool | None, wang: bool | None) -> Weights:
         wang = False
 
     axis = _axis(scan)
-    terms = _TERMS[layout.kind](scan.vectors, scan.vectors[..., :1, :], axis)[0]
-    turn = xp.arctan2(terms[..., 0], terms[..., 1])
-    columns = np.split(terms, terms.shape[-1], -1) if scan.is_fixed else terms.split(1, -1)
-    d_aside, u_aside, d_ahead, u_ahead, scale, *rest = map(_once, columns[2:])
+    turn, d_aside, u_aside, d_ahead, u_ahead, scale, *rest = _terms_of(scan, axis)
     u, v, one = centred(nu, turn), centred(nv, turn), xp.ones_like(turn[..., :1, None])
 
     def fan_angle(at: Numbers) -> Numbers:
@@ -218,14 +225,15 @@ def fdk_weights(scan: Scan, parker: bool | None, wang: bool | None) -> Weights:
         own = own[0].clip(0, before)[..., None], own[1].clip(0, after)[..., None]
         own_shift = (own[1] - own[0]) / 2
         kept = (before - own[0])[..., None], (before + nu + own[1])[..., None]
-    vectors = _EXTENDED[layout.kind](scan.vectors, axis, shift, own_shift)[0]
-
     if scan.is_fixed:
         warnings = orbit_warnings(scan, Vec.of(axis)) + warnings
-        if np.abs(vectors - scan.vectors).max() <= 1e-14 * np.abs(vectors).max():
-            vectors = scan.vectors  # so that the backprojection shares the scan's own tables
     elif model is not None and known(scan.vectors) is not None:
         warnings = model.warnings
+    vectors = _EXTENDED[layout.kind](scan.vectors, axis, shift, own_shift)[0]
+    if scan.is_fixed:
+        moves = (np.abs(vectors[..., i] - scan.vectors[..., i]).max() for i in range(VIEW))
+        if max(moves) <= 1e-14 * max(vectors.max(), -vectors.min()):
+            vectors = scan.vectors  # so that the backprojection shares the scan's own tables
     wide = _widened(layout, before + nu + after, parker, wang)
     bend = None if bend is None else bend.mean(-2, keepdims=True)[..., None]
     return Weights(factors, before, wide, vectors, kept, bend, half_fan, warnings)

@@ -33,7 +33,8 @@ def pose_gradient(
 ) -> torch.Tensor:
     """The derivative of <projections, model(volumes)> for each pose, in float64 on their device."""
     backend = cuda if volumes.is_cuda else cpu
-    sums = backend.pose_gradient(scan, model, volumes, projections, part).sum(0)
+    shares = backend.pose_gradient(scan, model, volumes, projections, part)
+    sums = shares[0] if len(shares) == 1 else shares.sum(0)
     if part:  # back through `tables.poses`
         sums[:, tables.SCALE].sub_(sums[:, tables.ROW], alpha=part.rows.start)
     return sums

@@ -200,6 +200,13 @@ def pick(rows: Numbers, views: Views) -> Numbers:
     return rows[..., views, :]
 
 
+def pick_each(rows: Numbers, views: np.ndarray) -> Numbers:
+    """As `pick`, with (..., views) of its own for each scan."""
+    if isinstance(rows, torch.Tensor):
+        return rows.take_along_dim(as_tensor(views[..., None], rows.device, torch.int64), -2)
+    return np.take_along_axis(rows, views[..., None], -2)
+
+
 @functools.lru_cache(maxsize=32)
 def sampled_circle(layout: Layout) -> Scan:
     """A fixed scan of a whole turn, which stands for a layout's `circle` at any angles."""

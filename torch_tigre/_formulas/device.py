@@ -46,12 +46,12 @@ class Rows:
                 self._numbers += argument
                 continue
             rows = argument
-            if isinstance(rows, np.ndarray) or rows.dtype not in _READ:
+            if isinstance(rows, np.ndarray) or rows.dtype not in _READ or rows.device != device:
                 rows = as_tensor(rows, device)
             if rows.shape[:-1] != shape:
                 rows = rows.expand(*shape, width)
             if len(shape) > 2:
-                rows = rows.reshape(-1, shape[-1], width)
+                rows = rows.reshape(math.prod(shape[:-1]), shape[-1], width)
             self._arrays += rows.data_ptr(), *(0, *rows.stride())[-3:], rows.dtype == torch.float64
             self._numbers += (0.0,) * width
             self._copies.append(rows)

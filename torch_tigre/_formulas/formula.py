@@ -1,13 +1,14 @@
 """`Formula`: a function of one view's numbers, applied to all the views, with its derivatives."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from .._compat.torch_internals import is_unobserved
+from .._compat.torch_internals import is_unobserved, unobserved
 from .._core.algebra import Number, Numbers
 from .._core.constants import as_tensor
 from . import device, host, symbols
@@ -72,7 +73,9 @@ class Formula:
         if tensors and not is_unobserved(*tensors):
             return self.by_torch(given)
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            return _Kernel.apply(self, *given) if tensors[0].is_cuda else self.by_torch(given)
+            # Torch would keep every intermediate, which for many rows is too much memory.
+            in_one_node = tensors[0].is_cuda or math.prod(broadcast_rows(given)) > host.ROWS
+            return _OneNode.apply(self, *given) if in_one_node else self.by_torch(given)
         return self.values(given)
 
     def values(
@@ -100,10 +103,32 @@ class Formula:
         rows = self._rows(arguments)
         if isinstance(rows, device.Rows):
             return rows.gradients(by_results, count)
+        # A complex step costs a pass for each input, and autograd as much as a hundred rows do.
+        if math.prod(rows.shape) > 128:
+            return self._gradients_by_autograd(rows, by_results, count)
         by_outputs: list[np.ndarray | None] = []
         for by, width in zip(by_results, self.result_widths, strict=True):
             by_outputs += [None] * width if by is None else list(np.moveaxis(_array(by), -1, 0))
         return torch.from_numpy(rows.gradients(by_outputs, count))
+
+    def _gradients_by_autograd(
+        self, rows: host.Rows, by_results: Sequence[torch.Tensor | None], count: int
+    ) -> torch.Tensor:
+        """A run of rows at a time. Leaving inference mode revives autograd within an operator."""
+        moving = sum(sum(self.widths[:i]) < count for i in range(len(self.widths)))
+        given = [by if by is None else _array(by).reshape(-1, by.shape[-1]) for by in by_results]
+        total = np.empty((math.prod(rows.shape), count))
+        with unobserved(), torch.inference_mode(False), torch.enable_grad():
+            for run in rows.runs():
+                arguments: list[Any] = rows.arguments(run)
+                for i, width in enumerate(self.widths[:moving]):
+                    every = np.broadcast_to(arguments[i], (len(total[run]), width))
+                    arguments[i] = torch.from_numpy(every.copy()).requires_grad_()
+                pairs = zip(self.by_torch(arguments), given, strict=True)
+                dots = ((y * torch.tensor(by[run])).sum() for y, by in pairs if by is not None)
+                parts = torch.autograd.grad(sum(dots), arguments[:moving], materialize_grads=True)  # type: ignore[arg-type]
+                total[run] = torch.cat(parts, -1)[:, :count].numpy()
+        return torch.from_numpy(total.reshape(*rows.shape, count))
 
     def by_torch(self, arguments: Sequence[Argument]) -> list[torch.Tensor]:
         """The results, by torch's own operations."""
@@ -146,8 +171,8 @@ def _array(numbers: Numbers) -> np.ndarray:
     )
 
 
-class _Kernel(torch.autograd.Function):
-    """A formula as one launch forward and one backward."""
+class _OneNode(torch.autograd.Function):
+    """A formula that keeps only its arguments. On a GPU it is one launch each way."""
 
     @staticmethod
     def forward(ctx: Any, formula: Formula, *arguments: Argument) -> tuple[torch.Tensor, ...]:
@@ -169,9 +194,13 @@ class _Kernel(torch.autograd.Function):
         places = [i for i, w in enumerate(wanted) if w]
         if torch.is_grad_enabled() or not is_unobserved(*given):
             found = iter(gradients_by_torch(formula, arguments, places, by_results))
-        else:
+        elif given[0].is_cuda:
             rows = device.Rows(formula, arguments, given[0].shape[:-1], given[0].device)
             found = iter(rows.gradients_of(places, by_results))
+        else:
+            widths = formula.widths[: places[-1] + 1]
+            parts = formula.gradients(arguments, by_results, sum(widths)).split(widths, -1)
+            found = (parts[place] for place in places)
         return None, *(next(found) if w else None for w in wanted)
 
 

@@ -152,15 +152,16 @@ def counts(name: str, value: Any) -> tuple[int, ...]:
     return tuple(int(count) for count in whole)
 
 
-def require(name: str, rule: str, value: np.ndarray, holds: Any) -> None:
+def require(name: str, rule: str, value: np.ndarray, holds: Any, hint: str = "") -> None:
     """Raise unless the rule `holds` everywhere. That has the leading axes of `value`."""
     if np.all(holds):
         return
     if value.size <= 6 or not np.ndim(holds):
-        raise ValueError(f"{name} must {rule}; got {value.squeeze().tolist()}.")
+        raise ValueError(f"{name} must {rule}; got {value.squeeze().tolist()}.{hint}")
     first = tuple(np.argwhere(~holds)[0].tolist())
     place = first[0] if len(first) == 1 else first
-    raise ValueError(f"{name} must {rule}; got {value[first].squeeze().tolist()} at index {place}.")
+    found = value[first].squeeze().tolist()
+    raise ValueError(f"{name} must {rule}; got {found} at index {place}.{hint}")
 
 
 def accuracy(fields: Fields) -> float:

@@ -24,6 +24,10 @@ Row = Sequence[Number]
 _EXACT = 2e-3  # three printed decimals pass
 _COARSE = 0.05  # for half precision: bfloat16 rounds each entry of each product by up to 0.004
 
+_HINTS = {
+    "rotation": " A shape that ends in (3, 3) is read as matrices, and not as rotation vectors.",
+    "matrix": " To learn a pose, build it from six numbers. To scale, use an affine.",
+}
 _ZERO = np.zeros(3)
 
 
@@ -175,7 +179,7 @@ def _allowance(name: str, matrices: Numbers) -> float:
         turns = values[..., :3, :3].astype(np.float32)
         coarse |= not (turns.view(np.uint32) & 0xFFFF).any()  # bfloat16's, in a wider type
         fit = _are_rotations(values[..., :3, :3], _COARSE if coarse else _EXACT)
-        require(name, "be orthonormal with determinant 1, as a rotation", values, fit)
+        require(name, "be orthonormal with determinant 1, as a rotation", values, fit, _HINTS[name])
     return 0.0 if coarse else _EXACT
 
 

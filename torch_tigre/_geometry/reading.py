@@ -26,7 +26,17 @@ from .fields import (
 )
 from .pending import PendingVectors
 from .recipe import Recipe, Tensors
-from .record import GRID_FIELDS, GRIDS, LEARNABLE, PER_VIEW, VECTORS, by_vectors, is_set, stored
+from .record import (
+    GRID_FIELDS,
+    GRIDS,
+    LEARNABLE,
+    PER_VIEW,
+    VECTORS,
+    Record,
+    by_vectors,
+    is_set,
+    stored,
+)
 
 VOLUME_FIELDS = ("nVoxel", "dVoxel", "sVoxel", "accuracy")
 _NUMERIC = (*GRID_FIELDS, *PER_VIEW, "accuracy")
@@ -195,6 +205,8 @@ def _numeric_fields(geo: Any, without: tuple[str, ...] = ()) -> dict[str, Any]:
             "geo must be a Geometry, or an object with TIGRE's attributes (nVoxel, DSO, ...); "
             f"got {type(geo).__name__}. The geometry comes before the angles."
         )
+    if "affine" in own and isinstance(geo, Record) and not by_vectors(geo):
+        warn("A Geometry has no affine, so that is ignored. Set it on a VectorGeometry.")
     for name in own.keys() - _SPELT_RIGHT:
         meant = _BY_LOWER_CASE.get(name.lower())
         if meant in names and not is_set(fields.get(meant)):

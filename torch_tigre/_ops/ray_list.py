@@ -25,11 +25,11 @@ def integrate(
     x: torch.Tensor, origins: Any, directions: Any, layout: Layout, model: str
 ) -> torch.Tensor:
     x = checked_volumes(x, layout.volume_shape)
-    rays = _joined(origins, directions, x)
+    rays = _joined(origins, directions, x, layout)
     return broadcasting.apply(x, Scan(layout, rays), Operator.of(MODELS[model]), False).flatten(-3)
 
 
-def _joined(origins: Any, directions: Any, x: torch.Tensor) -> torch.Tensor:
+def _joined(origins: Any, directions: Any, x: torch.Tensor, layout: Layout) -> torch.Tensor:
     """(..., n, 6), on the data's device. Those that were on the host have been checked."""
     parts = []
     for name, given in ("origins", origins), ("directions", directions):
@@ -41,8 +41,7 @@ def _joined(origins: Any, directions: Any, x: torch.Tensor) -> torch.Tensor:
             )
         if (values := known(part)) is not None:
             require(name, "be finite", values, np.isfinite(values).all(-1))
-            if name == "directions":
-                require(name, "not be zero", values, values.any(-1))
+            _check_range(name, values, layout)
         if x.is_cuda and part.is_cpu:
             refuse_to_capture([part])
         parts.append(joined(name, part, x.device))
@@ -65,6 +64,18 @@ def _joined(origins: Any, directions: Any, x: torch.Tensor) -> torch.Tensor:
     return torch.cat([first, second], -1)
 
 
+def _check_range(name: str, values: np.ndarray, layout: Layout) -> None:
+    """Keep within the bounds beyond which `HalfLine` of csrc/half_line.h gives NaN."""
+    voxel = min(layout.voxel_size)
+    if name == "directions":
+        sizes = np.abs(values).max(-1)
+        rule = "not be zero, nor under 1e-50 or over 1e50 voxels long"
+        require(name, rule, values, (sizes > 1e-50 * voxel) & (sizes < 1e50 * voxel))
+    else:  # float64 has few digits left for a ray's place by then
+        distances = np.abs(values - layout.centre).max(-1)
+        require(name, "lie within 1e11 voxels of the volume", values, distances < 1e11 * voxel)
+
+
 def integrate_on_traced_grid(
     x: torch.Tensor,
     origins: Any,
@@ -84,7 +95,7 @@ def integrate_on_traced_grid(
     )
     frame = torch.ops.torch_tigre.read_grid(list(grid.values()), " ".join(grid), shape)
     frame = frame.to(x.device, non_blocking=True)
-    starts, steps = _joined(origins, directions, x).double().split(3, -1)
+    starts, steps = _joined(origins, directions, x, unit).double().split(3, -1)
     starts, new_steps = ((frame[:3] * w[..., None, :]).sum(-1) for w in (starts - frame[3], steps))
     integrals = integrate(x, starts, new_steps, unit, model)
     return integrals * (steps.norm(dim=-1) / new_steps.norm(dim=-1)).to(integrals.dtype)

@@ -24,6 +24,7 @@ class Sweep:
         self, A: Projector, y: torch.Tensor, noneg: bool, blocksize: Any, order: Any, back: Any
     ) -> None:
         self.noneg, self.back = noneg, one_of("backprojection_type", back, ("FDK", "matched"))
+        A, y, order = subsets.each_in_its_order(A, y, order)
         blocks = subsets.blocks(A, blocksize, order)
         self.parts = [A[views] for views in blocks] if len(blocks) > 1 else [A]
 
