@@ -76,7 +76,11 @@ def least(call):
 
 def run_python(*arguments, timeout=240):
     """What a fresh Python printed. If it overruns, it is ended with all that it started."""
-    paths = [str(TESTS / "support"), str(TESTS.parent / "examples"), str(Path(tt.__file__).parents[1])]
+    paths = [
+        str(TESTS / "support"),
+        str(TESTS.parent / "examples"),
+        str(Path(tt.__file__).parents[1]),
+    ]
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join([*paths, *filter(None, [os.environ.get("PYTHONPATH")])]),
         "OMP_NUM_THREADS": "1",

@@ -14,7 +14,7 @@ from scans import tiny, turn
 from scipy.spatial.transform import Rotation
 
 import torch_tigre as tt
-from torch_tigre._analytic import weights
+from torch_tigre._analytic import panel
 from torch_tigre._backends import tables
 from torch_tigre._backends.grid import grid
 from torch_tigre._core.scan import Part
@@ -55,8 +55,8 @@ def _cases():
         spoilt[1, 4], spoilt[3, 6:9] = np.nan, 0
         guarded = spoilt, settings, vectors[0], np.array([3.5, 2.0**-20])
         yield f"{kind} guarded pose", tables._FORMULAS[kind].guarded, guarded
-        yield f"{kind} terms", weights._TERMS[kind], (vectors, vectors[:1], axis)
-        yield f"{kind} extension", weights._EXTENDED[kind], (vectors, axis, noise(1), noise(1))
+        yield f"{kind} terms", panel._TERMS[kind], (vectors, vectors[:1], axis)
+        yield f"{kind} extension", panel.EXTENDED[kind], (vectors, axis, noise(1), noise(1))
     four = np.split(scans["flat"].vectors[:, :12], 4, 1)
     for name, formula in zip(("cone", "parallel"), free_orbit.FORMULAS, strict=True):
         yield f"{name} vectors", formula, (*four, np.array([0.3, -0.2, 0.5]))

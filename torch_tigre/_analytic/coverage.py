@@ -1,6 +1,8 @@
 """Which of the rules in redundancy.py suits each scan of a batch, and what to warn of."""
 
+import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +10,17 @@ from .._core.algebra import Numbers, library, value, where
 from . import redundancy
 from .orbit_warnings import ITERATE
 from .sequences import either, greatest, least
+
+
+class Sides(NamedTuple):
+    """How far the part of the panel that every view has reaches on either side of the axis."""
+
+    short: Numbers
+    long: Numbers
+    long_is_above: Numbers  # whether the long side has the positive angles
+    width: Numbers  # of the whole panel
+    pixel: Numbers
+    offset: Numbers  # of the axis from the panel's middle
 
 
 class Coverage:
@@ -32,23 +45,28 @@ class Coverage:
         self.parker, self.wang, xp = parker, wang, library(turn)
         self.arc = arc = redundancy.arc_of(turn, 2 * np.pi)
         self.no_wide_gap = value(arc.gap) <= np.pi / 2
-        if parker is None or parallel:
-            self.full = arc.full | (self.no_wide_gap & (parker is False))
-        else:
+        self.full = arc.full
+        if parker is not None and not parallel:
             self.full = xp.full_like(arc.full, not parker)
+        elif parker is False:
+            self.full = arc.full | self.no_wide_gap
 
-        # On a full circle, only the part of the panel that every view has can be relied on.
-        ends = fan_edges[..., 0], fan_edges[..., 1]
+    @functools.cached_property
+    def sides(self) -> Sides:
+        ends, xp = (self.fan_edges[..., 0], self.fan_edges[..., 1]), library(self.turn)
         low, high = xp.minimum(*ends), xp.maximum(*ends)
-        self.sides = -greatest(low), least(high)
-        self.short, self.long = xp.minimum(*self.sides), xp.maximum(*self.sides)
-        self.width = greatest(high - low)
-        self.pixel, self.offset = self.width / fan.shape[-1], value(self.long - self.short) / 2
+        below, above, width = -greatest(low), least(high), greatest(high - low)
+        short, long = xp.minimum(below, above), xp.maximum(below, above)
+        pixel, offset = width / self.fan.shape[-1], value(long - short) / 2
+        return Sides(short, long, above >= below, width, pixel, offset)
+
+    @functools.cached_property
+    def half_fan(self) -> Numbers:
         # A parallel half turn in few views also passes for a full turn, but has no opposite views.
-        two_sided = self.full & (value(arc.gap) < np.pi / 2 + 1e-6)
-        self.half_fan = two_sided & (
-            self.offset > 0.5 * value(self.pixel) if wang is None else wang
-        )
+        two_sided = self.full & (value(self.arc.gap) < np.pi / 2 + 1e-6)
+        if self.wang is None:
+            return two_sided & (self.sides.offset > 0.5 * value(self.sides.pixel))
+        return two_sided & self.wang
 
     def shares(self) -> tuple[Numbers, list[str]]:
         """The angle that each ray stands for. Only arrays, not tensors, get warnings with it."""
@@ -56,7 +74,10 @@ class Coverage:
         warns = isinstance(self.turn, np.ndarray)
         if warns:
             found += self._panel_warnings()
-        closed = self.half_fan | (self.full & (self.arc.full | self.no_wide_gap))
+        closed = (
+            self.full if self.parker is None else self.full & (self.arc.full | self.no_wide_gap)
+        )
+        closed = closed if self.wang is False else closed | self.half_fan
         if self.parallel:
             ordinary = self._parallel_shares(found if warns else None)
             share = 0.0 if self.wang is False else redundancy.shares(self.arc, True)[0]
@@ -76,8 +97,9 @@ class Coverage:
         return weights, found
 
     def _wang(self, share: Numbers) -> Numbers:
-        fan = where((self.sides[1] >= self.sides[0])[..., None], self.fan, -self.fan)
-        return share[..., None] * redundancy.wang(fan, self.short, self.long, self.pixel)
+        short, long, long_is_above, _, pixel, _ = self.sides
+        fan = where(long_is_above[..., None], self.fan, -self.fan)
+        return share[..., None] * redundancy.wang(fan, short, long, pixel)
 
     def _parallel_shares(self, found: list[str] | None) -> Numbers:
         arc = redundancy.arc_of(self.turn, np.pi)
@@ -104,7 +126,7 @@ class Coverage:
         return by_parker() if self.parker else equal()
 
     def _short_scan_warnings(self, closed: np.ndarray, coverage: np.ndarray) -> list[str]:
-        needed, span = np.broadcast_arrays(np.pi + 2 * self.short.clip(0), self.arc.span)
+        needed, span = np.broadcast_arrays(np.pi + 2 * self.sides.short.clip(0), self.arc.span)
         too_short = ~closed & ((coverage < needed - 1e-6) | (span <= np.pi + 1e-5))
         if self.parker is False or not too_short.any():
             return []
@@ -115,13 +137,13 @@ class Coverage:
         ]
 
     def _panel_warnings(self) -> list[str]:
-        if (np.ptp(self.fan_edges, axis=-2) > 0.2 * self.width).any():
+        if (np.ptp(self.fan_edges, axis=-2) > 0.2 * self.sides.width).any():
             return [f"fdk does not model a panel that moves this far sideways. {ITERATE}"]
-        if (self.short <= 0).any():
+        if (self.sides.short <= 0).any():
             return ["The rotation axis is off the panel, so fdk lacks the rays near it."]
-        wanted = self.offset > 0.1 * self.width if self.wang is None else self.wang
+        wanted = self.sides.offset > 0.1 * self.sides.width if self.wang is None else self.wang
         lacking, span, pixels = np.broadcast_arrays(
-            ~self.full & wanted, self.arc.span, self.offset / self.pixel
+            ~self.full & wanted, self.arc.span, self.sides.offset / self.sides.pixel
         )
         if not lacking.any():
             return []

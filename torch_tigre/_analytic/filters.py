@@ -64,7 +64,7 @@ def for_arc(spectrum: torch.Tensor, bend: torch.Tensor, width: int) -> torch.Ten
 
 
 def arc_gain(bend: torch.Tensor, width: int, middle: float | torch.Tensor) -> torch.Tensor:
-    """The factor for each filtered column of a curved panel: see weights.py."""
+    """The factor for each filtered column of a curved panel: see panel.py."""
     columns = torch.arange(width, dtype=torch.float64, device=bend.device)
     return torch.cos(bend * (columns - middle)) ** 2
 

@@ -11,7 +11,8 @@ import torch
 from .._core.constants import Constant
 from .._core.scan import Part, Scan
 from . import filters
-from .weights import Weights, fdk_weights, product
+from .panel import product
+from .weights import Weights, fdk_weights
 
 _CHUNK_FLOOR = 32 << 20  # bytes that a chunk may take, however small the data
 _SMALL = 1 << 16  # this many weights are sooner sent to a GPU than computed there

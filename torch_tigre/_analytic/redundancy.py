@@ -13,14 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.algebra import Numbers, library, maximum, value, where, with_value
-from .sequences import count, greatest, join, least, search, take
+from .._compat.torch_internals import is_unobserved
+from .._core.algebra import Numbers, library, value, where, with_value
+from .sequences import count, greatest, join, least, ordered, search, take
 
 
 class Arc(NamedTuple):
     """How views lie on a circle that is cut open at its largest gap."""
 
-    order: Numbers  # of the views, from that cut
+    place: Numbers  # of each view, in their order from that cut
     position: Numbers  # of each, in that order, from the first
     period: float
     gap: Numbers  # the largest
@@ -30,30 +31,28 @@ class Arc(NamedTuple):
     def span(self) -> Numbers:
         return self.period - value(self.gap)
 
-    def by_view(self, ordered: Numbers) -> Numbers:
+    def by_view(self, in_order: Numbers) -> Numbers:
         """From this order back to the scan's own."""
-        return take(ordered, self.order.argsort(-1))
+        return take(in_order, self.place)
 
 
 def arc_of(turn: Numbers, period: float) -> Arc:
     """A scan is full unless its largest gap exceeds both 20° and 2.5 times the next."""
     views, index = turn.shape[-1], count(turn.shape[-1], turn)
-    folded = (value(turn) - value(turn)[..., :1]) % period
-    order = folded.argsort(-1)
-    ranked = take(folded, order)  # the first view is at 0
+    ranked, order = ordered(value(turn - turn[..., :1]) % period)  # the first view is at 0
     gaps = join(ranked[..., 1:], ranked[..., :1] + period) - ranked
     # Among gaps that differ only by rounding, cut at the one before the first view.
     widest = where(gaps[..., -1:] > greatest(gaps) - 1e-5, views - 1, gaps.argmax(-1)[..., None])
     gap, next_gap = take(gaps, widest), greatest(where(index == widest, 0.0, gaps))
-    full = gap <= maximum(2.5 * next_gap, math.radians(20)) + 1e-6
+    full = gap <= (2.5 * next_gap).clip(math.radians(20)) + 1e-6
 
     from_the_cut = (index + widest + 1) % views
     order, ranked = take(order, from_the_cut), take(ranked, from_the_cut)
     position = (ranked - ranked[..., :1]) % period
-    if library(turn) is not np:  # give them their derivatives
+    if library(turn) is not np and (turn.requires_grad or not is_unobserved(turn)):
         moving = take(turn, order) - take(turn, order[..., :1])
         position, gap = with_value(moving, position), with_value(-moving[..., -1:], gap)
-    return Arc(order, position, period, gap, full)
+    return Arc(order.argsort(-1), position, period, gap, full)
 
 
 def shares(arc: Arc, closed: Numbers) -> tuple[Numbers, Numbers, Numbers]:
@@ -68,10 +67,10 @@ def shares(arc: Arc, closed: Numbers) -> tuple[Numbers, Numbers, Numbers]:
     gaps = position[..., 1:] - position[..., :-1]
     # The usual gap is the one that half of the arc lies in gaps no longer than. Views closer than a
     # twentieth of that are repeats.
-    ranked = take(value(gaps), value(gaps).argsort(-1))
+    ranked = ordered(value(gaps))[0]
     running = ranked.cumsum(-1)
     usual = least(where(running >= running[..., -1:] / 2, ranked, math.inf))
-    apart = value(gaps) > maximum(0.05 * usual, 1e-6)
+    apart = gaps > (0.05 * usual).clip(1e-6)
     group = join(apart[..., :1] & False, apart).cumsum(-1)
     first, end = search(group, group, "left"), search(group, group, "right")
 

@@ -23,8 +23,9 @@ def filter_rows(
     device, width = rows.device, weights.width
     first, end = (0, width) if weights.own is None else (as_tensor(n, device) for n in weights.own)
     narrowest = width if weights.own is None else scan.panel_shape[1]
+    precision = rows.dtype if weights.bend is None else torch.float64
     if isinstance(window, str):
-        spectra = _named_spectra(window, cutoff, narrowest, width).on(device)
+        spectra = _named_spectra(window, cutoff, narrowest, width).on(device, precision)
     else:
         spectra = _spectra(window.to(device, non_blocking=window.is_cpu), cutoff, narrowest, width)
     spectrum, lengths = spectra[0], _lengths(narrowest, width)

@@ -25,6 +25,14 @@ def take(a: Numbers, index: Numbers) -> Numbers:
     return a.gather(-1, index) if torch.is_tensor(a) else np.take_along_axis(a, index, -1)
 
 
+def ordered(a: Numbers) -> tuple[Numbers, Numbers]:
+    """The values from the least, and where each was."""
+    if torch.is_tensor(a):
+        return a.sort(-1)
+    order = a.argsort(-1)
+    return take(a, order), order
+
+
 def join(*parts: Numbers) -> Numbers:
     return library(*parts).concatenate(parts, -1)
 
@@ -37,13 +45,13 @@ def least(a: Numbers) -> Numbers:
     return library(a).amin(a, -1, keepdims=True)
 
 
-def search(ordered: Numbers, values: Numbers, side: str) -> Numbers:
+def search(rising: Numbers, values: Numbers, side: str) -> Numbers:
     """`searchsorted` within each row, for whole numbers from 0 to the rows' length."""
-    if torch.is_tensor(ordered):
-        return torch.searchsorted(ordered, values, side=side)
-    length = ordered.shape[-1]
-    rows = np.arange(ordered.size // length).reshape(*ordered.shape[:-1], 1)
-    lifted = (rows * (length + 1) + a for a in (ordered, values))  # which puts all rows in order
+    if torch.is_tensor(rising):
+        return torch.searchsorted(rising, values, side=side)
+    length = rising.shape[-1]
+    rows = np.arange(rising.size // length).reshape(*rising.shape[:-1], 1)
+    lifted = (rows * (length + 1) + a for a in (rising, values))  # which puts all rows in order
     return np.searchsorted(next(lifted).ravel(), next(lifted), side) - rows * length  # type: ignore[call-overload]
 
 

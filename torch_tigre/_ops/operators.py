@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from .._analytic import filters
+from .._analytic.panel import product
 from .._analytic.prefilter import Prefilter, factors_of, input_shape
 from .._analytic.rows import filter_rows
-from .._analytic.weights import fdk_weights, product
+from .._analytic.weights import fdk_weights
 from .._core.arrays import as_computed
 from .._core.constants import as_tensor
 from .._core.scan import Scan

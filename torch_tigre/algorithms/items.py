@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from .._core import arrays
+from .._core.constants import as_tensor
+from .._geometry.fields import is_live
 from ..projector import Projector
 
 
@@ -67,5 +69,8 @@ def parameter(name: str, value: Any, like: torch.Tensor, rule: str = "positive")
             f"{name} must be one number, or one for each item in the batch's shape "
             f"{tuple(batch)}; got shape {tuple(values.shape)}."
         )
-    values = values.reshape(batch if values.numel() != 1 else ()).to(like.device, non_blocking=True)
+    values = values.reshape(batch if values.numel() != 1 else ())
+    if like.is_cuda and not is_live(values):  # by way of pinned memory, which a CUDA graph can read
+        values = as_tensor(values.numpy(), like.device, like.dtype)
+    values = values.to(like.device, non_blocking=True)
     return values.expand(batch)[..., None, None, None]
