@@ -241,7 +241,8 @@ class Projector(torch.nn.Module):
         return source if isinstance(source, Scan) else source.scan(self._tensors(), data, with_axis)
 
     def _run(self, operator: Callable[..., torch.Tensor], x: Any, *arguments: Any) -> Any:
-        def run(tensor: torch.Tensor, places: Placement | None) -> torch.Tensor:
+        # The quotes keep torch 2.6's Dynamo from evaluating the union, which it cannot.
+        def run(tensor: torch.Tensor, places: "Placement | None") -> torch.Tensor:
             if torch.compiler.is_dynamo_compiling():
                 from ._ops import tracing
 

@@ -514,6 +514,7 @@ def test_a_learned_projectors_rays_compile_whole(device, whole):
     assert_follows(whole(function), function, x, [angles], lambda: angles.detach().add_(0.1))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="its Dynamo cannot read a Geometry")
 def test_compiled_project_rays_follows_a_changed_voxel_size(device, whole):
     _, x, origins, directions = prepared("project_rays", device, torch.float64)
     geo = scanner(dVoxel=(1, 0.7, 1.3))

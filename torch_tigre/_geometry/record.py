@@ -55,13 +55,14 @@ class GridField:
 def stored(geo: Any, name: str) -> Any:
     """A field of any geometry object as the user left it: never derived, and None if absent."""
     if isinstance(getattr(type(geo), name, None), GridField):
-        return vars(geo).get(name)
+        return geo._attributes.get(name)
     return getattr(geo, name, None)
 
 
 class Record:
     FIELDS: ClassVar[tuple[str, ...]]
     _BY_VECTORS: ClassVar[bool] = False
+    _attributes: dict[str, Any]  # the same as vars(self): see below
 
     nVoxel, dVoxel, sVoxel = GridField(), GridField(), GridField()
     detector: Any = "flat"
@@ -98,6 +99,11 @@ class Record:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
+
+
+# Up to torch 2.11, Dynamo reads vars(geo)[name] as getattr(geo, name), which for a GridField is
+# another value. It leaves the same dictionary alone under a second name.
+Record._attributes = vars(Record)["__dict__"]
 
 
 def by_vectors(geo: Any) -> bool:
