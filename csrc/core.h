@@ -142,7 +142,10 @@ struct Grid {
   TT_INLINE float middle_row() const { return 0.5f * twice_middle_row; }  // exact
 
   // Where an item's views begin in the tables, which are [scan][view].
-  TT_INLINE unsigned first_view(Long item) const { return unsigned(item) / items_per_scan * views; }
+  // A single scan is spared the division.
+  TT_INLINE unsigned first_view(Long item) const {
+    return unsigned(item) < items_per_scan ? 0 : unsigned(item) / items_per_scan * views;
+  }
 
   template <class R>
   TT_INLINE const Metric<R>& metric() const {
@@ -261,6 +264,7 @@ struct Box {
   // integral is the sum over them, since no model's weights depend on the box.
   template <class R>
   TT_INLINE Box piece(Vec<R> direction, int which, int pieces) const {
+    if (pieces == 1) return *this;
     const R dx = fabs(direction.x), dy = fabs(direction.y), dz = fabs(direction.z);
     const int axis = dz > greater(dx, dy) ? 2 : dy > dx;
     auto cut = [&](Range<Index> range, bool major) {

@@ -1,3 +1,7 @@
+import ctypes
+import shutil
+import subprocess
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -54,3 +58,20 @@ def parts(monkeypatch):
     seen, run = [], backends.run
     monkeypatch.setattr(backends, "run", lambda *a: (seen.append((a[5:], a[3].device)), run(*a))[1])
     return seen
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    """A function from C++ source to a loaded library."""
+    compiler = shutil.which("c++")
+    if compiler is None:
+        pytest.skip("needs a C++ compiler named c++")
+
+    def build(code):
+        options = "-std=c++17", "-ffp-contract=off", "-shared", "-fPIC", "-xc++", "-"
+        subprocess.run(
+            [compiler, *options, "-o", tmp_path / "a.so"], input=code.encode(), check=True
+        )
+        return ctypes.CDLL(str(tmp_path / "a.so"))
+
+    return build

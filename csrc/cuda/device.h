@@ -58,7 +58,7 @@ TT_INLINE int quotient(int a, int b) { return Split(a + 0.5f, reciprocal(b)).cel
 
 // Keeps the compiler from taking an address apart and redoing its arithmetic at every use.
 template <class T>
-TT_INLINE const T* settled(const T* pointer) {
+TT_INLINE T* settled(T* pointer) {
   asm("" : "+l"(pointer));
   return pointer;
 }

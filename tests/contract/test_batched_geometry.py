@@ -151,6 +151,17 @@ def test_fdk_weights_each_scan_of_a_mixed_batch_by_itself(panel, options, given_
         assert_same([part[i] for part in got], want, tolerance_for(dtype))
 
 
+@pytest.mark.parametrize("parker", [None, True, False])
+@pytest.mark.parametrize("panel", PANELS)
+def test_so_it_does_for_circles_that_differ_only_in_their_angles(panel, parker, given_as, device):
+    geo, y = tiny(**PANELS[panel], nDetector=(4, 11)), torch.randn(3, 9, 4, 11, dtype=torch.float64)
+    fdk = quietly(tt.fdk)
+    got = both_ways(lambda y: fdk(y, geo, given_as(ANGLES), parker=parker), y.to(device))
+    for i, angles in enumerate(ANGLES[..., 0]):
+        want = both_ways(lambda y, angles=angles: fdk(y, geo, angles, parker=parker), y[i])
+        assert_same([part[i] for part in got], want, 1e-10)
+
+
 def test_fdk_recovers_a_discs_attenuation_from_full_short_and_half_fan_scans(given_as, device):
     angles = np.stack([turn(120, 0.2), 0.65 * turn(120, 1), -turn(120)])
     offsets = np.array([(0, 0), (0, 0), (0, 37.3)])

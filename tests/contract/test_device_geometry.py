@@ -535,6 +535,6 @@ def test_an_exported_projector_follows_its_parameters(device):
     assert error(before, network(x)) < 1e-9
     state = {name: value + 0.1 for name, value in network.state_dict().items()}
     for module in exported, network:
-        module.load_state_dict(state)
+        module.load_state_dict(state, strict=False)  # torch 2.6 exports one name for a shared one
     assert error(exported(x), before) > 1e-3
     assert error(exported(x), network(x)) < 1e-9

@@ -21,8 +21,8 @@ def random_rays(*shape, spread=1.0, device="cpu", dtype=torch.float64):
 
 def dense(model, geo, origins, directions):
     """The reference's matrix for any rays."""
-    pairs = zip(origins.numpy(force=True), directions.numpy(force=True), strict=True)
-    rays = [(o.astype(float), d / np.linalg.norm(d.astype(float)), 0) for o, d in pairs]
+    pairs = zip(*(t.double().numpy(force=True) for t in (origins, directions)), strict=True)
+    rays = [(o, d / np.linalg.norm(d), 0) for o, d in pairs]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reference, "rays_of", lambda *_: rays)
         return torch.tensor(reference.MATRICES[model](geo, None))

@@ -3,8 +3,6 @@
 import ctypes
 import dataclasses
 import functools
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -228,23 +226,6 @@ def test_no_rows_take_no_launch(batch):
         results = CASES["flat rays"][0].values(arguments)
     assert [result.shape for result in results] == [(*batch, 0, 3)] * 2
     assert not recorder.launches
-
-
-@pytest.fixture
-def compiled(tmp_path):
-    """A function from C++ source to a loaded library."""
-    compiler = shutil.which("c++")
-    if compiler is None:
-        pytest.skip("needs a C++ compiler named c++")
-
-    def build(code):
-        options = "-std=c++17", "-ffp-contract=off", "-shared", "-fPIC", "-xc++", "-"
-        subprocess.run(
-            [compiler, *options, "-o", tmp_path / "a.so"], input=code.encode(), check=True
-        )
-        return ctypes.CDLL(str(tmp_path / "a.so"))
-
-    return build
 
 
 # The formula kernels' threads share nothing, so a loop over them can stand for a launch.

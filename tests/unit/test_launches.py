@@ -15,6 +15,7 @@ from recording import GPUS, OnGpu, record, temporaries
 from scans import cone, fan, quietly, tiny, turn
 
 import torch_tigre as tt
+from torch_tigre._analytic import redundancy_kernel
 from torch_tigre._analytic.weights import fdk_weights
 from torch_tigre._backends import cuda
 from torch_tigre._backends.cuda import generic, planar, upright
@@ -230,6 +231,7 @@ def test_the_cases_reach_every_kernel_of_every_source():
     assert reached == {
         (source.file, name)
         for source in Source.every
+        if source is not redundancy_kernel.SOURCE  # which has a test file of its own
         for name in re.findall(pattern, source.text({}))
     }
 

@@ -112,7 +112,7 @@ def once(per_view: Numbers, floor: float = 0) -> Numbers:
     """
     if library(per_view) is not np:
         return per_view
-    same = np.ptp(per_view, axis=-2).max() <= 1e-13 * max(floor, per_view.max(), -per_view.min())
+    same = np.ptp(per_view, axis=-2).max() <= 1e-12 * max(floor, per_view.max(), -per_view.min())
     return (per_view[..., :1, :] if same else per_view).copy()
 
 

@@ -5,7 +5,7 @@ from the source to the axis, in the same sense, as (..., views, columns). The ra
 measured again, from its other end, as (turn + π + 2 fan, -fan).
 
 A number that a scan has once is (..., 1). Nothing here branches on a value, so that a batch of
-scans on a GPU needs no waiting.
+scans on a GPU needs no waiting. csrc/cuda/redundancy.cu follows the same rules.
 """
 
 import math

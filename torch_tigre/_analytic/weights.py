@@ -11,6 +11,7 @@ from .._core.algebra import Numbers, Vec, known, library, value, where
 from .._core.layout import Layout
 from .._core.scan import VIEW, Scan, sampled_circle
 from .._geometry.checks import WIDEST_ARC
+from . import redundancy_kernel
 from .coverage import Coverage
 from .orbit_warnings import orbit_warnings
 from .panel import EXTENDED, Panel, once, orbit_axis, turn_and_panel
@@ -58,8 +59,12 @@ def fdk_weights(scan: Scan, parker: bool | None, wang: bool | None) -> Weights:
 
     axis = orbit_axis(scan)
     turn, panel = turn_and_panel(scan, axis)
-    coverage = Coverage(layout.parallel, turn, panel.fan, panel.fan_edges, parker, wang)
-    share, warnings = coverage.shares()
+    warnings: list[str] = []
+    if redundancy_kernel.serves(layout, turn, wang):
+        share = redundancy_kernel.shares(turn, panel.fan, parker)
+    else:
+        coverage = Coverage(layout.parallel, turn, panel.fan, panel.fan_edges, parker, wang)
+        share, warnings = coverage.shares()
     if len(panel.factors) == 1:
         factors = [share[..., None, :], *panel.factors]
     else:

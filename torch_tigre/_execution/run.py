@@ -59,6 +59,11 @@ def tensor_gradients(
             if scan.layout.beam == "rays":
                 return [_backends.ray_gradient(ready, model, volumes, projections).to(device)]
             by_poses = _backends.pose_gradient(ready, model, volumes, projections)
+    if by_poses.is_cuda and device.type == "cpu":  # the formula's kernel is quicker than the host
+        there = Scan(scan.layout, scan.vectors.detach().to(by_poses.device, non_blocking=True))
+        return [
+            g if g is None else g.cpu() for g in tables.tensor_gradients(there, by_poses, wanted)
+        ]
     return tables.tensor_gradients(scan, by_poses.to(device), wanted)
 
 

@@ -127,7 +127,7 @@ class Formula:
                 pairs = zip(self.by_torch(arguments), given, strict=True)
                 dots = ((y * torch.tensor(by[run])).sum() for y, by in pairs if by is not None)
                 parts = torch.autograd.grad(sum(dots), arguments[:moving], materialize_grads=True)  # type: ignore[arg-type]
-                total[run] = torch.cat(parts, -1)[:, :count].numpy()
+                total[run] = torch.cat(parts, -1)[:, :count].numpy(force=True)
         return torch.from_numpy(total.reshape(*rows.shape, count))
 
     def by_torch(self, arguments: Sequence[Argument]) -> list[torch.Tensor]:

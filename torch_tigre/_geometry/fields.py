@@ -27,7 +27,7 @@ def tensors(value: Any) -> list[torch.Tensor]:
     """The tensors in a field, which may be a nested list."""
     if isinstance(value, torch.Tensor):
         return [value]
-    if not isinstance(value, list | tuple) or set(map(type, value)) <= {int, float, np.float64}:
+    if not isinstance(value, (list, tuple)) or set(map(type, value)) <= {int, float, np.float64}:
         return []
     return list(itertools.chain.from_iterable(map(tensors, value)))
 

@@ -95,14 +95,16 @@ extern "C" __global__ void __launch_bounds__(256, TT_RESIDENT(sizeof(REAL) == 4 
   const Box<INDEX> box = spread.box(g);
   Pose<REAL> sum = {};
   for (Long job = block.share; job < items * down * across * spread.pieces; job += shares) {
-    const Long tile = job / spread.pieces, item = block.first_item + tile / across / down;
+    const Long tile = job >> (__ffs(spread.pieces) - 1),
+               item = block.first_item + tile / across / down;
     const int u = tile % across * columns + (spread.in_columns ? beside : along),
               v = tile / across % down * rows + (spread.in_columns ? along : beside);
     if (u >= g.nu || v >= g.nv) continue;
     const REAL* volume = settled(volumes + item * g.nx * g.ny * g.nz - box.first_offset());
     const Vec<REAL> direction = block.pose->ray(g, u, v).direction;
-    add_ray<Walk>(sum, *block.pose, g, box.piece(direction, job % spread.pieces, spread.pieces), u,
-                  v, projections[((item * g.views + block.view) * g.nv + v) * g.nu + u],
+    add_ray<Walk>(sum, *block.pose, g,
+                  box.piece(direction, job & (spread.pieces - 1), spread.pieces), u, v,
+                  projections[((item * g.views + block.view) * g.nv + v) * g.nu + u],
                   [&](INDEX at) { return __ldg(volume + at); });
   }
   store_sum(sum, sums);

@@ -10,7 +10,8 @@ struct Spread {
   // Whether the volume is [y][x][z], with lanes along v. Otherwise it is [z][y][x], as the caller
   // has it, with lanes along u. Either way a warp's accesses are close together in memory.
   int in_columns;
-  int pieces;  // into which each ray is cut, so that few rays still give the GPU enough threads
+  // Each ray is cut into this many, a power of two, so that few rays still give enough threads.
+  int pieces;
 
   TT_INLINE Box<INDEX> box(const Grid& g) const {
     return in_columns ? Box<INDEX>(g, g.nz, INDEX(g.nz) * g.nx, 1)

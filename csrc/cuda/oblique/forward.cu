@@ -168,10 +168,12 @@ extern "C" __global__ void __launch_bounds__(256, TT_RESIDENT(MODEL == SIDDON   
                         2 * (box.x.stride + box.y.stride + 1) - box.first_offset();
   const Pose<float>& pose = poses[g.first_view(block.rest) + view];
   const int own_u = min(u, g.nu - 1), own_v = min(v, g.nv - 1);
+  // One address takes fewer registers through the walk than the four indices that it comes from.
+  float* pixel = projections + ((Long(block.rest) * g.views + view) * g.nv + v) * g.nu + u;
+  pixel = settled(u < g.nu && v < g.nv ? pixel : nullptr);
   const float sum = MODEL == SIDDON ? siddon(volume->item, box, Crossings(pose, g, own_u, own_v))
                     : MODEL == JOSEPH
                         ? joseph(volume->item, box, pose.flat_ray(g, own_u, own_v), g)
                         : interpolated(volume, box, pose.flat_ray(g, own_u, own_v), g);
-  if (u < g.nu && v < g.nv)
-    projections[((Long(block.rest) * g.views + view) * g.nv + v) * g.nu + u] = sum;
+  if (pixel) *pixel = sum;
 }

@@ -130,9 +130,9 @@ extern "C" __global__ void __launch_bounds__(32 * VIEWS, 32 / VIEWS)
   const int u = block.next(ceil_div(g.nu, RAYS)) * RAYS + threadIdx.y;
   const int view = block.next(ceil_div(g.views, VIEWS)) * VIEWS + threadIdx.z;
   packs += 2 * Long(block.rest) * (g.ny + 4) * (g.nx + 4) * PACKS + threadIdx.x;
-  const Group group(groups, block.rest, g);
-  const Pack sum =
-      project(packs, views[group.first_view + min(view, g.views - 1)], g, min(u, g.nu - 1));
+  views += Group(groups, block.rest, g).first_view;
+  const Pack sum = project(packs, views[min(view, g.views - 1)], g, min(u, g.nu - 1));
+  const Group group(groups, settled(block.rest), g);  // anew, so that the walk has its registers
   for (int k = 0; k < PACK; ++k) {
     const Long image = group.first + threadIdx.x * PACK + k;
     if (u < g.nu && view < g.views && image < group.end)
