@@ -13,6 +13,8 @@ nav:
       - Conventions: conventions.md
       - Coming from TIGRE: tigre.md
       - Geometry: geometry.md
+      - A geometry for each item: batches.md
+      - Lists of rays: rays.md
       - FDK: fdk.md
       - Algorithms: algorithms.md
       - Simulation: simulation.md
@@ -27,6 +29,7 @@ nav:
       - Limits: limits.md
       - Comparison: comparison.md
       - Architecture: architecture.md
+      - Glossary: glossary.md
       - Contributing: CONTRIBUTING.md
 
 validation:
