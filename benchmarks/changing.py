@@ -3,7 +3,8 @@
 python benchmarks/changing.py [--tiny]
 
 A step is the forward pass, a squared loss and the backward pass. nanodrr is timed beside the
-radiographs if it is installed.
+radiographs if it is installed. Torch runs a GPU's backward pass on another thread, and on some
+hosts waking that thread costs more than a small step. So each step is also timed without it.
 """
 
 import argparse
@@ -76,6 +77,12 @@ def random_rays(size, count, device, learned=False):
     return lambda: tt.project_rays(x, origins, directions, geo).square().sum().backward()
 
 
+def no_operator(device):
+    """What a step costs before any operator."""
+    x = torch.rand(16384, device=device, requires_grad=True)
+    return lambda: (2 * x).square().sum().backward()
+
+
 def as_cuda_graph(step):
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
@@ -110,6 +117,7 @@ def steps(device, shrink):
     rays = partial(random_rays, 128 // shrink, 16384 // shrink, device)
     yield "16,384 random rays", rays
     yield "the same, with the rays' gradient too", partial(rays, learned=True)
+    yield "`2 * x` in place of an operator", partial(no_operator, device)
 
 
 def time_a_step(step, device, count):
@@ -131,9 +139,12 @@ def main(arguments=None):
     torch.manual_seed(0)
     warnings.simplefilter("ignore", tt.errors.ScanWarning)  # random angles can leave a wide gap
     print(f"{torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}\n")
-    print("| step | ms |\n|---|---|")
+    print("| step | ms | on one thread |\n|---|---|---|")
     for name, make in steps(device, 32 if tiny else 1):
-        print(f"| {name} | {time_a_step(make(), device, 1 if tiny else 30):.3g} |", flush=True)
+        step, count = make(), 1 if tiny else 30
+        usual = time_a_step(step, device, count)
+        with torch.autograd.set_multithreading_enabled(False):
+            print(f"| {name} | {usual:.3g} | {time_a_step(step, device, count):.3g} |", flush=True)
 
 
 if __name__ == "__main__":

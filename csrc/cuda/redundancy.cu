@@ -1,7 +1,7 @@
 // FDK's redundancy weights for a batch of circular cone-beam scans without half fans, in one launch
 // where torch takes over a hundred. The rules are those of `arc_of`, `shares` and `parker` in
 // torch_tigre/_analytic/redundancy.py, as `Coverage.shares` combines them, and are explained there.
-// Constants: MOST_VIEWS a scan, and VIEWS a block.
+// Constants: MOST_VIEWS a scan, VIEWS a block, and the VIEW numbers of a view.
 //
 // A block orders all the views of one scan in shared memory, by counting, and then writes the
 // weights of VIEWS of them. Whatever a scan has once, every thread works out for itself.
@@ -31,10 +31,10 @@ struct Arc {
 
   TT_INLINE Arc(const double* angles, int count) : ranked(angles), views(count) {
     auto after = [&](int k) { return (k + 1 < views ? ranked[k + 1] : TURN) - ranked[k]; };
+    double most = 0, next = 0;
+    for (int k = 0; k < views; ++k) most = greater(most, after(k));
     int widest = 0;
-    for (int k = 1; k < views; ++k) widest = after(k) > after(widest) ? k : widest;
-    if (after(views - 1) > after(widest) - 1e-5) widest = views - 1;
-    double next = 0;
+    for (int k = 0; k < views; ++k) widest = after(k) > most - 1e-5 ? k : widest;
     for (int k = 0; k < views; ++k) next = k == widest ? next : greater(next, after(k));
     cut = (widest + 1) % views, gap = after(widest);
     full = gap <= greater(2.5 * next, PI / 9) + 1e-6;
@@ -58,17 +58,24 @@ struct Repeats {
   }
 };
 
-// `turn` is [scan][view], `fan` is [column], and `weights` is [scan][view][column]. `parker` is 1
-// or 0 to force the short-scan weights on or off, or else -1.
+// The angle about z of the line from a view's source to its isocentre, which are the first and the
+// last of its vectors.
+TT_INLINE double turn_of(const double* view) {
+  return atan2(view[VIEW - 2] - view[1], view[VIEW - 3] - view[0]);
+}
+
+// `vectors` is [scan][view][VIEW], `fan` is [column], and `weights` is [scan][view][column].
+// `parker` is 1 or 0 to force the short-scan weights on or off, or else -1.
 extern "C" __global__ void __launch_bounds__(256)
-    redundancy(const double* __restrict__ turn, const double* __restrict__ fan, double* weights,
+    redundancy(const double* __restrict__ vectors, const double* __restrict__ fan, double* weights,
                int views, int columns, int parker) {
   __shared__ double numbers[MOST_VIEWS], ranked[MOST_VIEWS];
   __shared__ int ranks[MOST_VIEWS];
   const int blocks = ceil_div(views, VIEWS), first_view = blockIdx.x % blocks * VIEWS;
   const Long scan = Long(blockIdx.x / blocks) * views;
   for (int i = threadIdx.x; i < views; i += blockDim.x)
-    numbers[i] = within_a_turn(turn[scan + i] - turn[scan]);
+    numbers[i] =
+        within_a_turn(turn_of(vectors + (scan + i) * VIEW) - turn_of(vectors + scan * VIEW));
   __syncthreads();
   for (int i = threadIdx.x; i < views; i += blockDim.x) {
     int rank = 0;

@@ -12,7 +12,7 @@ from scans import error, turn
 import torch_tigre as tt
 
 ANGLES = turn(5, 0.3)
-VERSIONS = [1]
+VERSIONS = [1, 2]
 
 
 def geometry():
@@ -163,6 +163,59 @@ def test_a_stored_graph_runs_and_has_derivatives(version, parts):
     assert_same(torch.func.jvp(graph, (x,), (x,))[1], anew(x), 1e-12)
     for i in range(len(got)):
         assert_same(*(both_ways(lambda x, f=f, i=i: f(x)[i], x) for f in (graph, anew)), 1e-12)
+
+
+BATCH = np.stack([ANGLES, 0.2 - ANGLES])[..., None]
+AFFINE = [[0.1, 0, -1, 2], [0, 0.9, 0.2, -1], [1.1, 0, 0, -1], [0, 0, 0, 1]]
+
+
+def varying():
+    """The objects of the files named `varying`, built anew."""
+    vectors = tt.VectorGeometry.from_geometry(geometry(), BATCH)
+    vectors.dVoxel, vectors.sVoxel, vectors.affine = None, None, np.array(AFFINE)
+    fan = tt.Geometry(DSO=21, DSD=40, nVoxel=(1, 4, 5), dVoxel=1, nDetector=(1, 7), dDetector=1.9)
+    return {
+        "geo": vectors,
+        "fixed": tt.Projector(vectors),
+        "learned": tt.Projector(geometry(), torch.nn.Parameter(torch.tensor(BATCH))),
+        "2d": tt.Projector(fan, ANGLES).as_2d(),
+    }
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_stored_batches_affines_and_2d_projectors(kind):
+    stored, anew = LOADERS[kind](STORED / f"varying-2.{kind}"), varying()
+    x = torch.randn(3, 4, 5).double()
+    assert error(tt.Ax(x, stored["geo"]), tt.Ax(x, anew["geo"])) < 1e-12
+    for name, data in ("fixed", x), ("learned", x), ("2d", x[0]):
+        got, want = (both_ways(A, data, *A.parameters()) for A in (stored[name], anew[name]))
+        assert_same(got, want, 1e-12)
+
+
+class Varying(torch.nn.Module):
+    """What `varying-2.pt2` was exported from."""
+
+    def __init__(self):
+        super().__init__()
+        self.fixed, self.learned = varying()["fixed"], varying()["learned"]
+
+    def forward(self, x):
+        rays = self.learned.rays(torch.arange(0, 140, 9))
+        y = self.learned(x)
+        return self.fixed(x), y, self.learned.fdk(y), tt.project_rays(x, *rays, self.learned)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="a later torch wrote the archive")
+def test_a_stored_graph_follows_its_parameters():
+    modules = torch.export.load(STORED / "varying-2.pt2").module(), Varying()
+    x = torch.randn(3, 4, 5).double()
+    for module in modules:
+        module.learned.angles.data += 0.1
+    for i in range(4):
+        found = (
+            both_ways(lambda x, m=m, i=i: m(x)[i], x, *[m.learned.angles][:i]) for m in modules
+        )
+        assert_same(*found, 1e-10)
 
 
 def test_a_stored_projector_keeps_its_placement(parts, capsys):

@@ -22,8 +22,8 @@ _AS_A_LOOP = """
 #define __syncthreads()
 struct { unsigned x; } blockIdx, blockDim = {1}, threadIdx = {0};
 %s
-extern "C" void launch(int blocks, double* turn, double* fan, double* out, int a, int b, int c) {
-  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) redundancy(turn, fan, out, a, b, c);
+extern "C" void launch(int blocks, double* views, double* fan, double* out, int a, int b, int c) {
+  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) redundancy(views, fan, out, a, b, c);
 }
 """
 
@@ -40,7 +40,10 @@ def shares(device, compiled):
         library.launch(launch.blocks, *addresses, *map(int, launch.arguments[3:]))
 
     def run(angles, parker):
-        tensors = (torch.tensor(array, device=device) for array in (angles, FAN))
+        source = 50 * np.stack([np.cos(angles), np.sin(angles), 0 * angles], -1)
+        isocentre = np.broadcast_to([1.0, -2.0, 3.0], source.shape)
+        vectors = np.concatenate([source + isocentre, *[0 * source] * 4, isocentre], -1)
+        tensors = (torch.tensor(array, device=device) for array in (vectors, FAN))
         with launching_with(on_the_host) if library else contextlib.nullcontext():
             return redundancy_kernel.shares(*tensors, parker).numpy(force=True)
 
@@ -72,9 +75,8 @@ def test_the_most_views_share_half_a_turn_equally(shares):
     np.testing.assert_allclose(shares(turn(views, 0.4), None), np.full((views, 11), np.pi / views))
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("view", [0, 5])
-def test_an_angle_that_is_not_finite_spoils_no_other_scan(view, value, shares):
+def test_an_angle_of_nan_spoils_no_other_scan(view, shares):
     angles = np.stack([turn(9), turn(9)])
-    angles[0, view] = value
+    angles[0, view] = np.nan
     np.testing.assert_allclose(shares(angles, None)[1], np.full((9, 11), np.pi / 9))

@@ -136,14 +136,19 @@ def turn_and_panel(scan: Scan, axis: Numbers) -> tuple[Numbers, Panel]:
     """Each view's angle about the axis, from the first one's, and the rest that FDK needs of it."""
     terms = _TERMS[scan.layout.kind](scan.vectors, scan.vectors[..., :1, :], axis)[0]
     turn = library(terms).arctan2(terms[..., 0], terms[..., 1])
-    if scan.layout.circle is not None:  # whose views are all alike, and known on the host
-        *parts, weight = sampled_circle(scan.layout).derived(_first_panel).parts_like(terms)
-        return turn, Panel._make([*parts, [weight]])
+    if scan.layout.circle is not None:
+        return turn, circle_panel(scan)
     if not scan.is_fixed:
         return turn, _panel(scan, *terms.split(1, -1)[2:])
     # A term that should be zero holds the rounding of the four lengths, or of a ratio of them.
     floors = [np.abs(terms[..., :1, 2:6]).max()] * 4 + [0] + [0.01] * (terms.shape[-1] - 7)
     return turn, _panel(scan, *(once(terms[..., i, None], f) for i, f in enumerate(floors, 2)))
+
+
+def circle_panel(scan: Scan) -> Panel:
+    """That of circles whose angles are a tensor. Their views are alike, and known on the host."""
+    *parts, weight = sampled_circle(scan.layout).derived(_first_panel).parts_like(scan.vectors)
+    return Panel._make([*parts, [weight]])
 
 
 def _first_panel(scan: Scan) -> Constant:

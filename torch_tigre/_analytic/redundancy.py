@@ -41,8 +41,8 @@ def arc_of(turn: Numbers, period: float) -> Arc:
     views, index = turn.shape[-1], count(turn.shape[-1], turn)
     ranked, order = ordered(value(turn - turn[..., :1]) % period)  # the first view is at 0
     gaps = join(ranked[..., 1:], ranked[..., :1] + period) - ranked
-    # Among gaps that differ only by rounding, cut at the one before the first view.
-    widest = where(gaps[..., -1:] > greatest(gaps) - 1e-5, views - 1, gaps.argmax(-1)[..., None])
+    # Among gaps that differ only by rounding, cut at the last one before the first view.
+    widest = greatest(where(gaps > greatest(gaps) - 1e-5, index, 0))
     gap, next_gap = take(gaps, widest), greatest(where(index == widest, 0.0, gaps))
     full = gap <= (2.5 * next_gap).clip(math.radians(20)) + 1e-6
 

@@ -4,37 +4,35 @@ import numpy as np
 import torch
 
 from .._compat.torch_internals import is_unobserved, on_device
-from .._core.algebra import Numbers
-from .._core.layout import Layout
+from .._core.scan import VIEW, Scan
 from .._nvrtc import launch
 from .._nvrtc.sources import Source
 
 # Each block orders a scan's views by comparing every pair, so its work is their number squared.
-SOURCE = Source("redundancy.cu", tiles={"MOST_VIEWS": 1024, "VIEWS": 16})
+SOURCE = Source("redundancy.cu", tiles={"MOST_VIEWS": 1024, "VIEWS": 16, "VIEW": VIEW})
 
 
-def serves(layout: Layout, turn: Numbers, wang: bool | None) -> bool:
+def serves(scan: Scan, wang: bool | None) -> bool:
     """Whether these are cone-beam circles on a GPU, with no half fan and no derivative to take."""
+    if scan.is_fixed or scan.layout.circle is None or scan.layout.parallel or wang is not False:
+        return False
+    vectors = scan.vectors
     return (
-        layout.circle is not None
-        and not layout.parallel
-        and wang is False
-        and isinstance(turn, torch.Tensor)
-        and turn.is_cuda
-        and is_unobserved(turn)
-        and not turn.requires_grad
-        and turn.numel() > 0
-        and turn.shape[-1] <= SOURCE.tiles["MOST_VIEWS"]
+        vectors.is_cuda
+        and is_unobserved(vectors)
+        and not vectors.requires_grad
+        and vectors.numel() > 0
+        and scan.views <= SOURCE.tiles["MOST_VIEWS"]
     )
 
 
-def shares(turn: torch.Tensor, fan: torch.Tensor, parker: bool | None) -> torch.Tensor:
-    """(..., views, nu), from float64 `turn` of (..., views) and `fan` of (1, nu)."""
-    views, columns = turn.shape[-1], fan.shape[-1]
-    result = turn.new_empty(*turn.shape, columns)
-    blocks = turn.numel() // views * -(-views // SOURCE.tiles["VIEWS"])
+def shares(vectors: torch.Tensor, fan: torch.Tensor, parker: bool | None) -> torch.Tensor:
+    """(..., views, nu), from float64 `vectors` of (..., views, VIEW) and `fan` of (1, nu)."""
+    views, columns, device = vectors.shape[-2], fan.shape[-1], vectors.get_device()
+    result = vectors.new_empty(*vectors.shape[:-1], columns)
+    blocks = vectors.numel() // (views * VIEW) * -(-views // SOURCE.tiles["VIEWS"])
     numbers = map(np.int32, (views, columns, -1 if parker is None else parker))
-    arguments = turn.contiguous(), fan.contiguous(), result, *numbers
-    with on_device(turn.get_device()):
-        launch.Launcher(turn.get_device())(SOURCE, "redundancy", blocks, (256,), arguments, {})
+    arguments = vectors.contiguous(), fan.contiguous(), result, *numbers
+    with on_device(device):
+        launch.Launcher(device)(SOURCE, "redundancy", blocks, (256,), arguments, {})
     return result

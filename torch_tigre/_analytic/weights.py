@@ -14,7 +14,7 @@ from .._geometry.checks import WIDEST_ARC
 from . import redundancy_kernel
 from .coverage import Coverage
 from .orbit_warnings import orbit_warnings
-from .panel import EXTENDED, Panel, once, orbit_axis, turn_and_panel
+from .panel import EXTENDED, Panel, circle_panel, once, orbit_axis, turn_and_panel
 from .sequences import greatest
 
 
@@ -58,11 +58,12 @@ def fdk_weights(scan: Scan, parker: bool | None, wang: bool | None) -> Weights:
         wang = False  # no scan can be a half fan, so that need not be worked out
 
     axis = orbit_axis(scan)
-    turn, panel = turn_and_panel(scan, axis)
     warnings: list[str] = []
-    if redundancy_kernel.serves(layout, turn, wang):
-        share = redundancy_kernel.shares(turn, panel.fan, parker)
+    if redundancy_kernel.serves(scan, wang):
+        panel = circle_panel(scan)
+        share = redundancy_kernel.shares(scan.vectors, panel.fan, parker)
     else:
+        turn, panel = turn_and_panel(scan, axis)
         coverage = Coverage(layout.parallel, turn, panel.fan, panel.fan_edges, parker, wang)
         share, warnings = coverage.shares()
     if len(panel.factors) == 1:

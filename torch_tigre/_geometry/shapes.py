@@ -97,9 +97,10 @@ def row_shape(name: str, given: Shape, views: int) -> Shape:
 def _wrong_shape(name: str, given: Shape, views: int | str) -> str:
     width = width_of(name)
     shapes = f"() or ({views},)" if width == 1 else f"({width},) or ({views}, {width})"
+    rows = "1" if views == 1 else f"{views} or 1"
     return (
-        f"{name} must be given once or for each of the {views} views, with shape (..., {views} or "
-        f"1, {width}) for a batch, and otherwise {shapes}; got shape {given}."
+        f"{name} must be given once or for each of the {views} views, with shape (..., {rows}, "
+        f"{width}) for a batch, and otherwise {shapes}; got shape {given}."
     )
 
 

@@ -1,5 +1,6 @@
 // The generic drivers of a ray model: any pose, float32 or float64.
-// Constants: MODEL, REAL, and INDEX (int, or Long where one volume needs it).
+// Constants: MODEL, REAL, INDEX (int, or Long where one volume needs it), and DENSE. That is 1 for
+// the usual `Spread`, whole rays through columns, which the compiler can then simplify.
 #include "../../shadow.h"
 #include "../device.h"
 #include "spread.h"
@@ -40,6 +41,7 @@ extern "C" __global__ void __launch_bounds__(512)
     gather_rays(const REAL* __restrict__ volumes, REAL* projections, const Pose<REAL>* poses,
                 Grid g, Spread spread) {
   __shared__ REAL sums[512];
+  if (DENSE) spread = {1, 1};
   OwnRay own(poses, g, spread);
   REAL sum = 0;
   if (own.exists) {
@@ -60,6 +62,7 @@ extern "C" __global__ void __launch_bounds__(512)
 extern "C" __global__ void __launch_bounds__(512)
     scatter_rays(const REAL* __restrict__ projections, REAL* volumes, const Pose<REAL>* poses,
                  Grid g, Spread spread) {
+  if (DENSE) spread = {1, 1};
   OwnRay own(poses, g, spread);
   if (!own.exists) return;
   REAL* volume = volumes + own.volume;

@@ -15,7 +15,9 @@ from .call import TRANSPOSE, Call, Size, power_of_two, tiles
 _EVERY = tuple(MODELS.values())
 _BY_VOXEL = tuple(model for model in _EVERY if not model.follows_rays)
 _INDICES = ("int", "Long")
-RAYS = Source("generic/rays.cu", {"MODEL": RAY_MODELS, "REAL": REALS, "INDEX": _INDICES})
+RAYS = Source(
+    "generic/rays.cu", {"MODEL": RAY_MODELS, "REAL": REALS, "INDEX": _INDICES, "DENSE": (0, 1)}
+)
 VOXELS = Source("generic/voxels.cu", {"MODEL": _BY_VOXEL, "REAL": REALS})
 TANGENT = Source("generic/tangent.cu", {"MODEL": _EVERY, "REAL": REALS})
 GRADIENT = Source(
@@ -50,7 +52,7 @@ def _spread(call: Call) -> Spread:
     # Sparse rays share few cache lines, unless those that run together keep to a short stretch.
     pieces = max(pieces, 4 if visits < _DENSE else 1)
     pieces = 1 if call.part else max(1, min(pieces, _MOST_PIECES, longest // _SHORTEST_PIECE))
-    return Spread(visits >= _VISITS_FOR_COLUMNS and call.nz > 1, power_of_two(pieces + 1) // 2)
+    return Spread(visits >= _VISITS_FOR_COLUMNS or call.nz == 1, power_of_two(pieces + 1) // 2)
 
 
 def serves(bounds: Bounds, model: Model, shared: int, in_parts: bool) -> bool:
@@ -75,13 +77,13 @@ def to_volume(call: Call) -> None:
     if torch.are_deterministic_algorithms_enabled():
         blocks = call.batch * tiles((call.nx, 16), (call.ny, 8), (call.nz, 8))
         arguments = call.source, call.target, call.poses(), call.grid
-        return call.launch(
-            RAYS, "scatter_rays_in_order", blocks, (128,), arguments, _constants(call)
-        )
+        constants = {**_constants(call), "DENSE": 1}
+        return call.launch(RAYS, "scatter_rays_in_order", blocks, (128,), arguments, constants)
     spread = _spread(call)
-    sums = torch.zeros_like(call.target) if spread.in_columns else call.target.zero_()
+    copies = spread.in_columns and call.nz > 1  # one slice is in columns as it is
+    sums = torch.zeros_like(call.target) if copies else call.target.zero_()
     _launch_rays(call, "scatter_rays", call.source, sums, spread)
-    if spread.in_columns:
+    if copies:
         blocks = call.batch * tiles((call.ny * call.nx, 32), (call.nz, 32))
         copy = sums, call.target, call.grid
         call.launch(TRANSPOSE, "from_columns", blocks, (32, 8), copy, {"REAL": call.real})
@@ -156,7 +158,8 @@ def _launch_rays(
     blocks = call.batch * tiles((along, lanes), (beside, pixels // lanes), (call.views, views))
     arguments = source, target, call.poses(), call.grid, spread.argument
     threads = lanes, pixels // lanes, views * spread.pieces
-    call.launch(RAYS, name, blocks, threads, arguments, _constants(call))
+    constants = {**_constants(call), "DENSE": int(spread == (True, 1))}
+    call.launch(RAYS, name, blocks, threads, arguments, constants)
 
 
 def _launch_voxels(call: Call, name: str, threads: int) -> None:
