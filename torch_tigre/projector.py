@@ -101,11 +101,11 @@ class Projector(torch.nn.Module):
 
     @property
     def range_shape(self) -> tuple[int, ...]:
-        return self._source.projection_shape
+        return self._present_source().projection_shape
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        return self._source.batch_shape
+        return self._present_source().batch_shape
 
     def forward(self, x: Array) -> Array:
         """Project (..., nz, ny, nx) to (..., views, nv, nu)."""
@@ -144,9 +144,9 @@ class Projector(torch.nn.Module):
         It is of this one's class, and shares its other attributes. If the geometry is learned, it
         holds this one as its submodule `whole`, and follows it.
         """
-        chosen = selection.views_picked(views, self._source.views)
-        part = twin_of(self)
-        part._source = self._source.subset(chosen)
+        source, part = self._present_source(), twin_of(self)
+        chosen = selection.views_picked(views, source.views)
+        part._source = source.subset(chosen)
         if self._is_learned():
             for name in self._learned:  # which it reads from `whole`
                 part._parameters.pop(name, None)
@@ -172,6 +172,8 @@ class Projector(torch.nn.Module):
         Returns:
             Two tensors, (*batch_shape, views, nv, nu, 3) or (*batch_shape, *index.shape, 3).
         """
+        if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
+            raise TypeError(f"dtype must be a float type of torch, such as float32; got {dtype!r}.")
         index = None if index is None else rays.checked_index(index)
         live = self._tensors()
         place = device_of([index, *live.values()]) if device is None else torch.device(device)
@@ -234,6 +236,13 @@ class Projector(torch.nn.Module):
         if not torch.compiler.is_dynamo_compiling():
             self._held.check()
         return {**parameters, **self._held.tensors}
+
+    def _present_source(self) -> Scan | Recipe:
+        """It has the present shapes, even if a parameter has been replaced by one of another."""
+        source, has_parameters = self._source, self._learned or self._views is not None
+        if isinstance(source, Scan) or not has_parameters or torch.compiler.is_dynamo_compiling():
+            return source
+        return source.for_shapes_of(self._tensors())
 
     def _scan(self, data: torch.device | None = None, with_axis: bool = False) -> Scan:
         """The scan as it is now: see `Recipe.scan`."""
@@ -321,7 +330,7 @@ class Projector(torch.nn.Module):
 
     def extra_repr(self) -> str:
         batch = f", a batch of {self.batch_shape}" if self.batch_shape else ""
-        shapes = f"{self.domain_shape} -> {self._source.projection_shape}{batch}"
+        shapes = f"{self.domain_shape} -> {self.range_shape}{batch}"
         return f"{self._source.layout.beam}, {shapes}, {self.projection_type!r}"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -337,7 +346,7 @@ class Projector(torch.nn.Module):
         places = module.pop("_placement")
         state = {"scan": None, "fields": None, "views": None, "placement": places and tuple(places)}
         if views is not None:
-            state["views"] = np.arange(self.whole._source.views)[views].tolist()
+            state["views"] = np.arange(self.whole.range_shape[0])[views].tolist()
         elif self._is_learned():
             state["fields"] = stored_fields(source) | (held.tensors if held else {})
         else:

@@ -454,3 +454,16 @@ def test_a_motion_for_each_item_needs_an_axis_for_the_views():
         geo.moved(matrix=np.stack([np.eye(4)] * 4))
     with pytest.raises(ValueError, match=r"\(3,\) for the geometry and \(4,\) for the translation"):
         geo.moved(translation=np.zeros((4, 1, 3)))
+
+
+def test_one_matrix_is_never_taken_for_the_rotation_vectors_of_three_views(device):
+    views, x = tt.VectorGeometry.from_geometry(tiny(), turn(3)), torch.rand(3, 4, 5, device=device)
+    skew = torch.randn(20, 3, 3)
+    matrices = torch.matrix_exp(skew - skew.mT)
+    for matrix in matrices.bfloat16():
+        with pytest.raises(ValueError, match="one matrix or three rotation vectors"):
+            views.moved(matrix)
+    both = torch.stack([matrices[0], skew[0] / 5])
+    hidden = torch.vmap(lambda rotation: tt.Ax(x, views.moved(rotation)))(both.to(device))
+    assert hidden[0].isnan().all()
+    assert error(hidden[1], tt.Ax(x, views.moved(both[1]))) < 1e-4

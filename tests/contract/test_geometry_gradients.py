@@ -264,3 +264,18 @@ def test_check_geo_leaves_a_parameter_in_place():
     parameter = geo.offDetector
     geo.check_geo(UNEVEN)
     assert geo.offDetector is parameter
+
+
+@pytest.mark.parametrize("field", ["angles", "motion"])
+def test_a_change_between_the_two_passes_leaves_the_gradient_alone(field, device):
+    x, views = torch.randn(3, 4, 5).double(), tt.VectorGeometry.from_geometry(tiny(), [0.3, 1.2])
+
+    def gradient(change):
+        p = torch.tensor([0.3, 1.2, -0.4], dtype=torch.float64, device=device, requires_grad=True)
+        geometry = (tiny(), p) if field == "angles" else (views.moved(p, p), None)
+        loss = tt.Ax(x.to(device), *geometry, "Joseph").square().sum()
+        with torch.no_grad():
+            p += change
+        return torch.autograd.grad(loss, p)[0]
+
+    assert error(gradient(0.5), gradient(0)) < 1e-12

@@ -291,7 +291,10 @@ def test_deterministic_mode_repeats_and_is_the_transpose(model, shape, device, d
         ({"origins": np.ones((6, 2))}, r"origins must be \(x, y, z\).*got shape \(6, 2\)"),
         ({"directions": np.ones((3, 6))}, r"directions must be \(x, y, z\).*got shape \(3, 6\)"),
         ({"directions": np.ones((5, 3))}, r"\(6,\) for origins and \(5,\) for directions"),
-        ({"origins": np.ones((3, 6, 3))}, r"must broadcast.*\(2,\) for the data and \(3,\)"),
+        (
+            {"origins": np.ones((3, 6, 3))},
+            r"must broadcast.*\(2,\) for the volumes and \(3,\) for the rays",
+        ),
         ({"origins": (0, np.nan, 0)}, "origins must be finite"),
         ({"directions": (np.inf, 0, 0)}, "directions must be finite"),
         ({"directions": (0, 0, 0)}, "directions must not be zero"),
@@ -323,3 +326,16 @@ def test_a_second_derivative_for_the_rays_raises(device):
 def test_rays_that_float64_cannot_place_are_refused(origin, direction, message):
     with pytest.raises(ValueError, match=message):
         tt.project_rays(torch.ones(3, 4, 5), origin, direction, tiny())
+
+
+def test_an_index_of_rays_may_have_any_strides_and_nothing_else_passes_for_one():
+    A = tt.Projector(tiny(), [0.1, 0.7])
+    assert_same(A.rays(np.arange(5)[::-1]), A.rays([4, 3, 2, 1, 0]), 1e-15)
+    for index in slice(0, 5), torch.where(torch.ones(A.range_shape)):
+        with pytest.raises(TypeError, match="one array of whole numbers"):
+            A.rays(index)
+    for dtype in np.float32, torch.int32:
+        with pytest.raises(TypeError, match="dtype must be a float type of torch"):
+            A.rays(dtype=dtype)
+    with pytest.raises(ValueError, match=r"for the rays.*reshape origins and directions"):
+        tt.project_rays(torch.ones(3, 3, 4, 5), *A.rays(), A)

@@ -49,6 +49,42 @@ def test_a_subset_keeps_a_subclasss_behaviour(views, angles, device):
     assert error(part[:1](x), 3 * plain(x)[:1]) < 1e-10
 
 
+@pytest.mark.parametrize("index", [np.s_[1:4, ...], np.s_[..., 1:4], np.s_[[1, 2, 3],]], ids=str)
+def test_an_index_may_be_written_as_numpy_allows(index):
+    x = torch.randn(3, 4, 5)
+    assert error(tt.Projector(tiny(), ANGLES)[index](x), tt.Ax(x, tiny(), ANGLES[1:4])) < 1e-6
+
+
+class Weighted(Scaled):
+    """Its gain is one number a view."""
+
+    def __getitem__(self, views):
+        part = super().__getitem__(views)
+        part.gain = self.gain[views]
+        return part
+
+
+def test_what_cannot_follow_a_subclass_says_so():
+    A = Weighted(tiny(), np.stack([ANGLES, -ANGLES])[..., None], torch.rand(8, 1, 1))
+    y = A(torch.rand(3, 4, 5))
+    with pytest.raises(ValueError, match=r"Weighted.__getitem__ cannot follow"):
+        tt.algorithms.ossart(y, A, niter=1, OrderStrategy="angularDistance")
+    with pytest.warns(UserWarning, match=r"without Weighted.forward"):
+        tt.algorithms.sirt(y, A, niter=0, init="multigrid", verbose=False)
+    with pytest.raises(TypeError, match="got a TransposedProjector"):
+        tt.algorithms.cgls(y, A.T, niter=1)
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (8, 1), (2, 4, 1)], ids=str)
+def test_shapes_and_subsets_follow_a_parameter_that_is_replaced(shape, device):
+    A, x = tt.Projector(tiny(), learned(ANGLES[:5], device)), torch.randn(3, 4, 5, device=device)
+    angles = ANGLES[: np.prod(shape)].reshape(shape)
+    A.angles = learned(angles, device)
+    assert (A.batch_shape, A.range_shape) == (shape[:-2], (shape[-2], 4, 7))
+    for last in A[-1], COPIES["pickle"](A[-1]):
+        assert error(last(x), tt.Ax(x, tiny(), angles[..., -1:, :])) < 1e-4
+
+
 @pytest.mark.parametrize("how", ["deepcopy", "pickle"])
 def test_so_does_its_copy(how, angles, device):
     part, x = Scaled(tiny(), angles, 3)[1:][[4, 0]], torch.randn(3, 4, 5, device=device)

@@ -216,8 +216,8 @@ def volume_layout(fields: Fields) -> Layout:
             f"{affine.shape}. To pose each item of a batch, use moved(matrix=)."
         )
     require("affine", "be finite", affine, np.isfinite(affine).all())
-    rule = "end in the row (0, 0, 0, 1). Is it transposed?"
-    require("affine", rule, affine, np.allclose(affine[3], (0, 0, 0, 1), rtol=0, atol=1e-6))
+    closed = np.allclose(affine[3], (0, 0, 0, 1), rtol=0, atol=1e-6)
+    require("affine", "end in the row (0, 0, 0, 1)", affine, closed, " Is it transposed?")
     size = np.linalg.norm(affine[:3, :3], axis=0)
     solid = size.all() and abs(np.linalg.det(affine[:3, :3] / size)) > 1e-3
     require("affine", "have three axes that are not zero, nor in one plane", affine, solid)

@@ -103,11 +103,11 @@ def moved_vectors(geo: Any, rotation: Any, translation: Any, matrix: Any) -> Map
     rows, formula = recipe.rows(live, device), FORMULAS[turn.shape[-1]]
     names = "direction" if recipe.layout.parallel else "source", "centre", "u", "v"
     rest = *[rows[name] for name in names], (float(not recipe.layout.parallel), allowance)
+    # The copies keep the motion as it is now, however late the vectors or gradients are computed.
+    copies = [a.clone() if isinstance(a, torch.Tensor) else a.copy() for a in (turn, shift)]
     if device.type == "cuda" and not live and is_unobserved(*inputs):
-        # The copies keep the motion as it is now, however late the vectors are computed.
-        copies = [a.clone() if isinstance(a, torch.Tensor) else a.copy() for a in (turn, shift)]
         return PendingVectors(names, Deferred(formula, (*copies, *rest), shape))
-    results = formula(turn, shift, *rest)
+    results = formula(*copies, *rest)
     if isinstance(results[0], np.ndarray) and (inputs or tensors([getattr(geo, n) for n in names])):
         results = [torch.from_numpy(result) for result in results]
     return dict(zip(names, results, strict=True))
@@ -141,13 +141,7 @@ def _rotation_rows(rotation: Numbers, views: int) -> tuple[Numbers, float]:
     shape = tuple(rotation.shape)
     are_matrices = shape[-2:] == (3, 3)
     if are_matrices and views == 3 and shape[-3:-2] not in ((1,), (3,)):
-        values = known(rotation)
-        if values is not None and _are_rotations(values, _EXACT).all():
-            raise ValueError(
-                "With 3 views, a rotation of shape (3, 3) may be one matrix or three rotation "
-                "vectors. Pass matrices as (1, 3, 3) or (3, 3, 3)."
-            )
-        are_matrices = False
+        return _three_vectors(rotation), 0.0
     if are_matrices:
         return rotation.reshape(*shape[:-2], 9), _allowance("rotation", rotation)
     if shape[-1:] != (3,):
@@ -159,6 +153,26 @@ def _rotation_rows(rotation: Numbers, views: int) -> tuple[Numbers, float]:
     return rotation, 0.0
 
 
+def _three_vectors(rotation: Numbers) -> Numbers:
+    """(..., 3, 3), as a rotation vector for each of three views, unless it may mean matrices.
+
+    That raises, or gives NaN if the values cannot be read.
+    """
+    values = known(rotation)
+    tolerance = _COARSE if _is_coarse(rotation, values) else _EXACT
+    if values is None:
+        rows = rotation.detach().double()
+        products = (rows[..., None, :] * rows[..., None, :, :]).sum(-1)
+        gaps = (products - torch.eye(3, device=rows.device)).abs()
+        return rotation.masked_fill(gaps.amax((-1, -2), keepdim=True) < tolerance, math.nan)
+    if _are_rotations(values, tolerance).all():
+        raise ValueError(
+            "With 3 views, a rotation of shape (3, 3) may be one matrix or three rotation "
+            "vectors. Pass matrices as (1, 3, 3) or (3, 3, 3)."
+        )
+    return rotation
+
+
 def _pose_rows(matrix: Numbers) -> tuple[Numbers, float]:
     """(..., 16), and the allowance of `_columns`."""
     if matrix.shape[-2:] != (4, 4):
@@ -167,20 +181,29 @@ def _pose_rows(matrix: Numbers) -> tuple[Numbers, float]:
         )
     if (values := known(matrix)) is not None:
         closed = np.abs(values[..., 3, :] - (0, 0, 0, 1)).max(-1) < _EXACT
-        require("matrix", "end in the row (0, 0, 0, 1). Is it transposed?", values, closed)
+        require("matrix", "end in the row (0, 0, 0, 1)", values, closed, " Is it transposed?")
     return matrix.reshape(*matrix.shape[:-2], 16), _allowance("matrix", matrix)
 
 
 def _allowance(name: str, matrices: Numbers) -> float:
     """Checks the rotations if it can. Those that were rounded to half precision get none."""
-    coarse = isinstance(matrices, torch.Tensor) and matrices.element_size() <= 2
-    coarse |= torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")
-    if (values := known(matrices)) is not None:
-        turns = values[..., :3, :3].astype(np.float32)
-        coarse |= not (turns.view(np.uint32) & 0xFFFF).any()  # bfloat16's, in a wider type
+    values = known(matrices)
+    coarse = _is_coarse(matrices, values)
+    if values is not None:
         fit = _are_rotations(values[..., :3, :3], _COARSE if coarse else _EXACT)
         require(name, "be orthonormal with determinant 1, as a rotation", values, fit, _HINTS[name])
     return 0.0 if coarse else _EXACT
+
+
+def _is_coarse(matrices: Numbers, values: np.ndarray | None) -> bool:
+    """Whether they may have been rounded to half precision, even if their type is now wider."""
+    if torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"):
+        return True
+    if isinstance(matrices, torch.Tensor) and matrices.element_size() <= 2:
+        return True
+    if values is None:
+        return False
+    return not (values[..., :3, :3].astype(np.float32).view(np.uint32) & 0xFFFF).any()  # bfloat16's
 
 
 def _are_rotations(matrices: np.ndarray, tolerance: float) -> np.ndarray:

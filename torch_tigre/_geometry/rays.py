@@ -55,7 +55,14 @@ def rays_of(scan: Scan, index: torch.Tensor | None, device: torch.device) -> lis
 
 
 def checked_index(index: Any) -> torch.Tensor:
-    tensor = torch.as_tensor(index)
+    if isinstance(index, slice) or (
+        isinstance(index, tuple) and any(getattr(i, "ndim", 0) for i in index)
+    ):
+        raise TypeError(
+            "index must be one array of whole numbers, which count the rays as y.flatten() does; "
+            f"got a {type(index).__name__}. Use torch.arange, or mask.flatten().nonzero()[:, 0]."
+        )
+    tensor = torch.as_tensor(index.copy() if isinstance(index, np.ndarray) else index)
     if tensor.numel() and (
         tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool
     ):

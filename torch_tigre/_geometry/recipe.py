@@ -135,6 +135,8 @@ class Recipe:
             rows = shapes.as_rows(name, tensors[name], shape)
             rows = rows if self._picked is None else _of_views(rows, self._picked)
             live[name] = joined(name, rows, device)
+            if live[name].requires_grad:  # an optimiser may change it before the backward pass
+                live[name] = live[name].clone()
             if (values := known(rows if rows.is_cpu else live[name])) is not None:
                 readable[name] = values.astype(np.float64, copy=False)
         if readable:
@@ -157,8 +159,8 @@ class Recipe:
         may_wait = type(tensors) is PendingVectors and not with_axis
         if may_wait and (vectors := tensors.scan_vectors(self.layout, data)):  # type: ignore[attr-defined]
             return Scan(self.layout, vectors)
-        if any(tensors[name].shape != shape for name, shape in self.live.items()):
-            return self._for_shapes_of(tensors).scan(tensors, data, with_axis)
+        if (recipe := self.for_shapes_of(tensors)) is not self:
+            return recipe.scan(tensors, data, with_axis)
         if with_axis and self._whole and self.mode == "vectors":  # all the views set the axis
             assert self._picked is not None
             return self._whole.scan(tensors, data, True).subset(self._picked)
@@ -187,8 +189,10 @@ class Recipe:
                 warn(message)
         return recipe.fixed_scan if self._picked is None else recipe.fixed_scan.subset(self._picked)
 
-    def _for_shapes_of(self, tensors: Tensors) -> "Recipe":
-        """For parameters that have been replaced by others of another shape."""
+    def for_shapes_of(self, tensors: Tensors) -> "Recipe":
+        """This recipe, or another if parameters have been replaced by others of another shape."""
+        if all(tensors[name].shape == shape for name, shape in self.live.items()):
+            return self
         recipe = Recipe.of(self.mode, self.layout.curved, self.given, tensors)
         return recipe if self._picked is None else recipe.subset(self._picked)
 

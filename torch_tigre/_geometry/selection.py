@@ -10,8 +10,8 @@ from .record import plain
 
 def views_picked(index: Any, views: int) -> Views:
     """It costs time in proportion to the views that are picked, unless the index is a mask."""
-    given = index[0] if isinstance(index, tuple) and len(index) == 1 else index
-    given = slice(None) if given is Ellipsis else given
+    parts = [p for p in (index if isinstance(index, tuple) else [index]) if p is not Ellipsis]
+    given = index if len(parts) > 1 else parts[0] if parts else slice(None)
     if isinstance(given, slice):
         run = range(views)[given]
         if run and run.step > 0:

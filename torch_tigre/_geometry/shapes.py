@@ -53,7 +53,10 @@ def of_fields(given: Mapping[str, Shape]) -> Shapes:
     return Shapes(rows, views, batch, warnings)
 
 
-def common_batch(batches: Mapping[str, Shape]) -> Shape:
+_ADD_AXES = "Add axes of length 1: angles of (B, 1, views, 1) suit volumes of (B, C, nz, ny, nx)."
+
+
+def common_batch(batches: Mapping[str, Shape], remedy: str = _ADD_AXES) -> Shape:
     """What the batch axes of these named things broadcast to."""
     result = []
     for lengths in itertools.zip_longest(*map(reversed, batches.values()), fillvalue=1):
@@ -61,8 +64,7 @@ def common_batch(batches: Mapping[str, Shape]) -> Shape:
         if any(length != 1 and length != result[-1] for length in lengths):
             found = " and ".join(f"{shape} for {name}" for name, shape in batches.items() if shape)
             raise ValueError(
-                f"Batch axes must broadcast, aligned from the right; got {found}. Add axes of "
-                "length 1: angles of (B, 1, views, 1) suit volumes of (B, C, nz, ny, nx)."
+                f"Batch axes must broadcast, aligned from the right; got {found}. {remedy}"
             )
     return tuple(reversed(result))
 
@@ -71,7 +73,8 @@ def check_rows(batch: Shape, views: int) -> None:
     if not 0 < math.prod(batch) * views <= MAX_ROWS:
         raise ValueError(
             f"A batch of scans must have 1 to {MAX_ROWS} views in all; got a batch of shape "
-            f"{batch} with {views} each. Split it among several calls."
+            f"{batch} with {views} each. "
+            + ("Skip an empty batch." if 0 in batch else "Split it among several calls.")
         )
 
 

@@ -19,6 +19,7 @@ from . import broadcasting, library
 from .operators import checked_volumes
 
 MAX_RAYS = 128 * MAX_ROWS - 1  # the kernels count them in 32 bits
+_FLATTEN = "If every volume takes all the rays, reshape origins and directions to (-1, 3)."
 
 
 def integrate(
@@ -26,6 +27,10 @@ def integrate(
 ) -> torch.Tensor:
     x = checked_volumes(x, layout.volume_shape)
     rays = _joined(origins, directions, x, layout)
+    if rays.ndim > 2:
+        common_batch(
+            {"the volumes": tuple(x.shape[:-3]), "the rays": tuple(rays.shape[:-2])}, _FLATTEN
+        )
     return broadcasting.apply(x, Scan(layout, rays), Operator.of(MODELS[model]), False).flatten(-3)
 
 
@@ -51,7 +56,8 @@ def _joined(origins: Any, directions: Any, x: torch.Tensor, layout: Layout) -> t
             {
                 "origins": (1, *first.shape)[-max(2, first.ndim) : -1],
                 "directions": tuple(second.shape[:-1]),
-            }
+            },
+            "Give each ray an origin and a direction, or give one of them once, as (3,).",
         )
         first, second = first.expand(*shape, 3), second.expand(*shape, 3)
     if first.numel() > 3 * MAX_RAYS:

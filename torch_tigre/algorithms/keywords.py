@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+import torch
+
 from .._geometry.vector_geometry import VectorGeometry
 from ..errors import suggestion, warn
 from ..functional import projector_in
@@ -48,6 +50,11 @@ def projector(geo: Any, angles: Any, given: dict[str, Any]) -> Projector:
     """The scan, placed as the keywords say. They override a `Projector`'s own."""
     places: dict[str, Any] = {key: given.get(key, default) for key, default in PLACES.items()}
     if not isinstance(geo, Projector):
+        if isinstance(geo, torch.nn.Module) and angles is None:
+            raise TypeError(
+                f"geo must be a geometry or a Projector; got a {type(geo).__name__}. For a scanner "
+                "of your own, subclass Projector."
+            )
         if angles is None and not isinstance(geo, VectorGeometry):
             raise ValueError(
                 "angles must be given unless geo is a Projector or a VectorGeometry; got None."

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..errors import one_of
+from ..errors import one_of, warn
 from ..projector import Projector
 from . import algebraic, items
 
@@ -27,6 +27,12 @@ def start(A: Projector, y: torch.Tensor, init: Any, positive: bool) -> torch.Ten
     init = "none" if init is None else one_of("init", init, ("none", "FDK", "multigrid"))
     if init == "none":
         return y.new_full(shape, float(positive))
+    if init == "multigrid" and type(A).forward is not Projector.forward:
+        warn(
+            f"init='multigrid' uses the geometry alone, without {type(A).__name__}.forward. If "
+            "that changes the projections, pass an image as init, or None.",
+            UserWarning,
+        )
     x = A.fdk(y) if init == "FDK" else _multigrid(A, y)
     return x.clamp(min=1e-3 * x.abs().amax((-3, -2, -1), keepdim=True) if positive else 0)
 

@@ -42,6 +42,11 @@ def each_in_its_order(
     """
     if not A.batch_shape or _strategy(strategy) != "angularDistance":
         return A, y, strategy
+    if type(A).__getitem__ is not Projector.__getitem__:
+        raise ValueError(
+            f"OrderStrategy='angularDistance' gives each scan of a batch its own order, which "
+            f"{type(A).__name__}.__getitem__ cannot follow. Use 'random2', or solve scan by scan."
+        )
     rays = _central_rays(A)
     orders = np.reshape([_spread(r) for r in rays.reshape(-1, *rays.shape[-2:])], rays.shape[:-1])
     index = as_tensor(orders[..., None, None], y.device, torch.int64)
