@@ -9,6 +9,7 @@ import torch
 from harness import CALLS, FAMILIES, assert_same, both_ways, least
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from random_scans import float32_tolerance, scanner
 from scans import MODELS, OPERATORS, TABLE, cone, error, fan, operators, pair, quietly, tiny, turn
 
 import torch_tigre as tt
@@ -284,31 +285,17 @@ def test_one_volume_gets_the_gradients_of_all_its_scans_in_every_family(family, 
 
 @st.composite
 def circles(draw):
-    """Hypothesis picks the structure. Lengths come from its seed, so that no ray lies on a face."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     parallel, planar = draw(st.booleans()), draw(st.booleans())
     slices = 1 if planar else draw(st.sampled_from([2, 7, 33, 70]))
     rows = 1 if planar else draw(st.sampled_from([1, 3, 20, 65]))
     counts = np.array([slices, draw(st.integers(1, 24)), draw(st.integers(1, 24))])
-    voxel = rng.uniform(0.5, 2, 3) if draw(st.booleans()) else np.ones(3)
-    size, views, columns = counts * voxel, draw(st.integers(3, 5)), draw(st.integers(12, 37))
-    dso = np.linalg.norm(size) * draw(st.sampled_from([0.3, 1, 3, 20])) * rng.uniform(1, 2)
-    zoom = 1 if parallel else rng.uniform(1, 3)
-    panel = zoom * rng.uniform(0.5, 1.6, 2) * [size[0], size[1:].max()]
+    geo, views = scanner(draw, rng, parallel, counts, rows, 5, 37)
     # A volume off the axis circles with the scanner, which the bounds of a kernel must allow for.
-    geo = tt.Geometry(
-        mode="parallel" if parallel else "cone",
-        DSO=dso,
-        DSD=dso * zoom,
-        nVoxel=counts,
-        dVoxel=voxel,
-        nDetector=(rows, columns),
-        sDetector=panel,
-        offOrigin=rng.uniform(-0.3, 0.3, 3) * size * [not planar, 1, 1],
-        offDetector=rng.uniform(-0.2, 0.2, 2) * panel * [not planar, 1],
-        COR=rng.uniform(-1, 1),
-        rotDetector=rng.uniform(-0.4, 0.4, 3) * [draw(st.booleans()) and not planar, 0, 1],
-    )
+    geo.offOrigin = rng.uniform(-0.3, 0.3, 3) * geo.sVoxel * [not planar, 1, 1]
+    geo.offDetector = rng.uniform(-0.2, 0.2, 2) * geo.sDetector * [not planar, 1]
+    geo.COR = rng.uniform(-1, 1)
+    geo.rotDetector = rng.uniform(-0.4, 0.4, 3) * [draw(st.booleans()) and not planar, 0, 1]
     items = draw(st.sampled_from([1, 3, 5, 17] if planar else [1, 2]))
     return geo, rng.uniform(-3, 3, (draw(st.integers(1, 3)), 1, views, 1)), items
 
@@ -330,10 +317,8 @@ def test_random_circles_with_angles_on_the_device_agree_with_float64(model, devi
             torch.stack([p[k](t[i]) for i, p in enumerate(pairs)]) for k, t in enumerate((x, y))
         ]
 
-    # The tolerance is that of test_random_scans.py, which says where it comes from.
     want = exact(geo)
-    moved = exact(changed(geo, offOrigin=geo.offOrigin + 2.0**-22 * (geo.sVoxel + 32 * geo.dVoxel)))
-    tolerance = 5e-5 + 2e-7 * geo.DSO / geo.dVoxel.min() + max(map(error, moved, want))
+    tolerance = float32_tolerance(geo, exact, want)
     assert error(forward(x32), want[0]) < tolerance
     assert error(back(y32), want[1]) < tolerance
 
