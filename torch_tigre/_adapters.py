@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from ._core.arrays import Array
+from ._geometry import names
 from .errors import check_version
 
 
@@ -18,6 +19,10 @@ class _Adapter(torch.nn.Module):
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return self.projector.batch_shape
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        names.check_assignment(type(self).__name__, name, ())
 
     def __getstate__(self) -> dict[str, Any]:
         return {"version": 1, "module": super().__getstate__()}

@@ -1,16 +1,20 @@
 """How the package reports bad or doubtful input."""
 
+import contextlib
+import contextvars
 import difflib
 import os
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 
 _NOT_THE_CALLER = tuple(os.path.dirname(path) + os.sep for path in (__file__, torch.__file__))
+_silenced = contextvars.ContextVar("silenced", default=False)
 
 
 class ScanWarning(UserWarning):
@@ -19,10 +23,22 @@ class ScanWarning(UserWarning):
 
 def warn(message: str, category: type[Warning] = ScanWarning) -> None:
     """Warn at the user's own line, however deep the call."""
+    if category is ScanWarning and _silenced.get():
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_CALLER):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextlib.contextmanager
+def without_scan_warnings() -> Iterator[None]:
+    """For this thread alone, where `warnings.catch_warnings` would change every thread's."""
+    token = _silenced.set(True)
+    try:
+        yield
+    finally:
+        _silenced.reset(token)
 
 
 def suggestion(value: Any, choices: Collection[str]) -> str:
@@ -44,6 +60,12 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
         f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}."
         + suggestion(value, choices)
     )
+
+
+def flag(name: str, value: Any) -> bool:
+    if not (isinstance(value, int | np.bool_) and value in (0, 1)):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:

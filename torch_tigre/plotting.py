@@ -181,6 +181,8 @@ def _stack(name: str, value: Any, flat_axis: int) -> np.ndarray:
     def on_host(x: torch.Tensor) -> np.ndarray:
         return x.detach().to("cpu", torch.promote_types(x.dtype, torch.float32)).numpy()
 
+    if isinstance(value, np.ma.MaskedArray):
+        value = np.ma.filled(value.astype(arrays.numpy_type(value)), np.nan)
     data = arrays.apply(on_host, value, [])
     if data.ndim < 2 or not data.size or any(size != 1 for size in data.shape[:-3]):
         raise ValueError(

@@ -15,7 +15,7 @@ from ._core.arrays import Array
 from ._core.scan import Scan, Views, pick_each
 from ._execution import placement
 from ._execution.placement import Placement
-from ._geometry import conversions, rays, selection
+from ._geometry import conversions, names, rays, selection
 from ._geometry.fields import device_of, tensors
 from ._geometry.held import HeldFields
 from ._geometry.reading import given_fields, read, recipe_of, stored_fields
@@ -310,6 +310,10 @@ class Projector(torch.nn.Module):
     def _for_own_views(self, value: torch.Tensor) -> torch.Tensor:
         """A value that all those processes hold, for use on this one's views."""
         return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        names.check_assignment("Projector", name, ("filter", "projection_type", *self._learned))
 
     def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
         if name in LEARNABLE and name not in self._learned:

@@ -11,9 +11,11 @@ import torch
 
 from ._compat.torch_internals import untraced
 from ._core.algebra import known
+from ._geometry import degrees
 from ._geometry.fields import device_of
 from ._geometry.operands import answer, tensor_operand
 from ._geometry.vector_geometry import VectorGeometry
+from .errors import warn
 
 __all__ = ["helix", "laminography", "tomosynthesis"]
 
@@ -29,7 +31,11 @@ def helix(geo: Any, angles: Any, feed: Any) -> VectorGeometry:
     midway = (turned.amin(-2, keepdim=True) + turned.amax(-2, keepdim=True)) / 2
     rise = _number("feed", feed, device) * (turned - midway) / (2 * math.pi)
     lowered = answer(torch.nn.functional.pad(-rise, (2, 0)), angles, feed)
-    return VectorGeometry.from_geometry(geo, angles).moved(translation=lowered)
+    if (values := known(turned)) is not None:  # a helix may turn more often than a circle would
+        for message in degrees.warnings_for(values, travels=True):
+            warn(message)
+    circle = VectorGeometry.from_geometry(geo, answer(turned % (2 * math.pi), angles))
+    return circle.moved(translation=lowered)
 
 
 @untraced

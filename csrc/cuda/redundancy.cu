@@ -1,6 +1,6 @@
 // FDK's redundancy weights for a batch of circular cone-beam scans without half fans, in one launch
-// where torch takes over a hundred. The rules are those of `arc_of`, `shares` and `parker` in
-// torch_tigre/_analytic/redundancy.py, as `Coverage.shares` combines them, and are explained there.
+// where torch takes over a hundred. The rules are those of torch_tigre/_analytic/redundancy.py,
+// as `Coverage.shares` combines them, and are explained there.
 // Constants: MOST_VIEWS a scan, VIEWS a block, and the VIEW numbers of a view.
 //
 // A block orders all the views of one scan in shared memory, by counting, and then writes the
@@ -9,7 +9,7 @@
 
 using namespace tt;
 
-constexpr double PI = 3.141592653589793, TURN = 2 * PI;
+constexpr double PI = 3.141592653589793, TURN = 2 * PI, WIDE = PI / 9, FADE = PI / 6;
 
 // A NaN counts as zero, which keeps the order whole. The operator gives NaN for such a scan anyway.
 TT_INLINE double within_a_turn(double angle) {
@@ -37,7 +37,7 @@ struct Arc {
     for (int k = 0; k < views; ++k) widest = after(k) > most - 1e-5 ? k : widest;
     for (int k = 0; k < views; ++k) next = k == widest ? next : greater(next, after(k));
     cut = (widest + 1) % views, gap = after(widest);
-    full = gap <= greater(2.5 * next, PI / 9) + 1e-6;
+    full = gap <= greater(2.5 * next, WIDE) + 1e-6;
   }
 
   TT_INLINE double position(int place) const {
@@ -45,18 +45,61 @@ struct Arc {
     return (k < views ? ranked[k] : ranked[k - views] + TURN) - ranked[cut];
   }
 
-  TT_INLINE double step(int place) const { return position(place + 1) - position(place); }
-};
+  // The gap after a view.
+  TT_INLINE double step(int place) const {
+    return place + 1 < views ? position(place + 1) - position(place) : gap;
+  }
 
-// The views [first, end) that repeat the one at `place`, being within `close` of one another.
-struct Repeats {
-  int first, end;
-
-  TT_INLINE Repeats(const Arc& arc, int place, double close) : first(place), end(place + 1) {
-    while (first > 0 && arc.step(first - 1) <= close) --first;
-    while (end < arc.views && arc.step(end - 1) <= close) ++end;
+  // The last view at or before an angle from the first.
+  TT_INLINE int before(double angle) const {
+    int low = 0, high = views;
+    while (high - low > 1) {
+      const int middle = (low + high) / 2;
+      (position(middle) <= angle ? low : high) = middle;
+    }
+    return low;
   }
 };
+
+// The views [first, end) that are joined to the one at `place` by steps no longer than `close`.
+struct Run {
+  int first, end;
+
+  TT_INLINE Run(const double* steps, int views, int place, double close)
+      : first(place), end(place + 1) {
+    while (first > 0 && steps[first - 1] <= close) --first;
+    while (end < views && steps[end - 1] <= close) ++end;
+  }
+};
+
+// The largest gap between the views' directions. The whole block calls it, and it uses `room`.
+TT_INLINE double largest_folded_gap(const Arc& arc, double* room) {
+  for (int i = threadIdx.x; i < arc.views; i += blockDim.x) {
+    const double opposite = within_a_turn(arc.position(i) + PI + 1e-9);  // past a tie
+    const int other = arc.before(opposite);
+    room[i] = lesser(arc.step(i), arc.position(other) + arc.step(other) - opposite);
+  }
+  __syncthreads();
+  double most = 0;
+  for (int i = 0; i < arc.views; ++i) most = greater(most, room[i]);
+  __syncthreads();
+  return most;
+}
+
+// The least step such that half of the arc lies in steps no longer than it. It is called likewise.
+TT_INLINE double usual_step(const double* steps, int views, double* room) {
+  for (int i = threadIdx.x; i < views - 1; i += blockDim.x) {
+    double within = 0, all = 0;
+    for (int j = 0; j < views - 1; ++j)
+      all += steps[j], within += steps[j] <= steps[i] ? steps[j] : 0;
+    room[i] = within >= all / 2 ? steps[i] : TURN;
+  }
+  __syncthreads();
+  double usual = TURN;
+  for (int i = 0; i < views - 1; ++i) usual = lesser(usual, room[i]);
+  __syncthreads();
+  return usual;
+}
 
 // The angle about z of the line from a view's source to its isocentre, which are the first and the
 // last of its vectors.
@@ -69,7 +112,7 @@ TT_INLINE double turn_of(const double* view) {
 extern "C" __global__ void __launch_bounds__(256)
     redundancy(const double* __restrict__ vectors, const double* __restrict__ fan, double* weights,
                int views, int columns, int parker) {
-  __shared__ double numbers[MOST_VIEWS], ranked[MOST_VIEWS];
+  __shared__ double numbers[MOST_VIEWS], ranked[MOST_VIEWS], steps[MOST_VIEWS], trust[MOST_VIEWS];
   __shared__ int ranks[MOST_VIEWS];
   const int blocks = ceil_div(views, VIEWS), first_view = blockIdx.x % blocks * VIEWS;
   const Long scan = Long(blockIdx.x / blocks) * views;
@@ -85,42 +128,64 @@ extern "C" __global__ void __launch_bounds__(256)
   }
   __syncthreads();
 
-  // The usual step is the least such that half of the arc lies in steps no longer than it.
   const Arc arc(ranked, views);
-  const double last = arc.position(views - 1);
-  for (int i = threadIdx.x; i < views - 1; i += blockDim.x) {
-    double within = 0;
-    for (int j = 0; j < views - 1; ++j) within += arc.step(j) <= arc.step(i) ? arc.step(j) : 0;
-    numbers[i] = within >= last / 2 ? arc.step(i) : TURN;
+  for (int i = threadIdx.x; i < views; i += blockDim.x) steps[i] = arc.step(i);
+  const double hole = 4 * largest_folded_gap(arc, numbers) + 1e-6;
+  const double wide = greater(hole, WIDE + 1e-6);
+  double missing = 0;
+  int holes = 0;
+  for (int i = 0; i < views; ++i)
+    holes += steps[i] > hole, missing += steps[i] > hole ? steps[i] : 0;
+  const bool broken = parker && holes > 1 && missing > WIDE + 1e-6;
+  if (broken) {  // which is the same for the whole block
+    for (int i = threadIdx.x; i < views; i += blockDim.x) {
+      const Run run(steps, views, i, hole);
+      const double behind = arc.position(i) - arc.position(run.first);
+      const double ahead = arc.position(run.end - 1) - arc.position(i);
+      const bool is_behind = behind <= ahead + 1e-6;
+      const double nearest = steps[is_behind ? (run.first + views - 1) % views : run.end - 1];
+      trust[i] = (nearest > wide ? 1e-8 : 1e-4) + rise(is_behind ? behind : ahead, FADE);
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < views; i += blockDim.x) steps[i] = steps[i] > wide ? 0 : steps[i];
+    __syncthreads();
   }
-  __syncthreads();
-  double usual = TURN;
-  for (int i = 0; i < views - 1; ++i) usual = lesser(usual, numbers[i]);
-  const double close = greater(0.05 * usual, 1e-6);
 
-  const bool closed = parker < 0 ? arc.full : !parker && (arc.full || arc.gap <= PI / 2);
-  const bool equal = parker < 0 ? TURN - arc.gap <= PI + 1e-5 : !parker;
-  const Repeats head(arc, 0, close), tail(arc, views - 1, close);
+  const double close = greater(0.05 * usual_step(steps, views, numbers), 1e-6);
+  const bool closed =
+      broken || (parker < 0 ? arc.full : !parker && (arc.full || arc.gap <= PI / 2));
+  const Run head(steps, views, 0, close), tail(steps, views, views - 1, close);
   const bool wraps = closed || head.end == views;
-  const double start = -(wraps ? arc.gap : arc.step(head.end - 1)) / 2;
-  const double stop = last + (wraps ? arc.gap : arc.step(tail.first - 1)) / 2;
-  const double coverage = clamp(stop - start, 0.0, TURN), excess = coverage - PI;
-  auto edge = [&](int place) {
-    return place == 0       ? start
-           : place == views ? stop
-                            : arc.position(place) - arc.step(place - 1) / 2;
-  };
+  const double lead = steps[wraps ? views - 1 : head.end - 1] / 2;
+  const double trail = steps[wraps ? views - 1 : tail.first - 1] / 2;
+  const double coverage = clamp(lead + arc.position(views - 1) + trail, 0.0, TURN);
+  const double excess = coverage - PI;
+  const bool nearly_parallel =
+      greater(fabs(fan[0]), fabs(fan[columns - 1])) < PI / 720 && excess > -1e-3;
+  const bool equal = parker < 0 ? TURN - arc.gap <= PI + 1e-5 && !nearly_parallel : !parker;
+
   for (int view = first_view; view < lesser(first_view + VIEWS, views); ++view) {
     const int place = (ranks[view] - arc.cut + views) % views;
-    const Repeats own(arc, place, close);
-    const double share = (edge(own.end) - edge(own.first)) / (own.end - own.first);
-    const double along = arc.position(place) - start;
+    const Run own(steps, views, place, close);  // the views that repeat this one
+    double share = own.first ? steps[own.first - 1] / 2 : lead;
+    for (int i = own.first; i < own.end - 1; ++i) share += steps[i];
+    share = (share + (own.end < views ? steps[own.end - 1] / 2 : trail)) / (own.end - own.first);
+    const double along = lead + arc.position(place);
     for (int u = threadIdx.x; u < columns; u += blockDim.x) {
-      weights[(scan + view) * columns + u] = closed ? share / 2
-                                             : equal
-                                                 ? PI / views
-                                                 : share * rise(along, excess - 2 * fan[u]) *
-                                                       rise(coverage - along, excess + 2 * fan[u]);
+      double& weight = weights[(scan + view) * columns + u];
+      if (broken) {
+        const double other = within_a_turn(arc.position(place) + PI + 2 * fan[u]);
+        const int low = arc.before(other);
+        const double fraction = (other - arc.position(low)) / greater(arc.step(low), 1e-9);
+        const double theirs =
+            blend(trust[low], trust[(low + 1) % views], clamp(fraction, 0.0, 1.0));
+        weight = share * trust[place] / (trust[place] + theirs);
+      } else if (closed || equal) {
+        weight = closed ? share / 2 : PI / views;
+      } else {
+        weight =
+            share * rise(along, excess - 2 * fan[u]) * rise(coverage - along, excess + 2 * fan[u]);
+      }
     }
   }
 }

@@ -51,13 +51,17 @@ def shares(device, compiled):
 
 
 def arcs(views):
-    """Full turns, short scans and narrow arcs: even, backwards, repeated, shuffled and random."""
+    """Full turns, short scans and narrow arcs: even, repeated, shuffled, random and broken."""
     random, found = np.random.default_rng(views), []
     for part in 1, 2, 0.93, 0.8, 0.6, 0.5, 0.3, 0:
         even = part * turn(views) + random.uniform(-7, 7)
         repeated = even[np.arange(views) // 3 * 3] + random.uniform(0, 1e-5, views)
         scattered = part * random.uniform(-np.pi, np.pi, (3, views))
-        found += even, -even, repeated, random.permutation(even), *scattered
+        strays, dropped = even.copy(), np.linspace(0, 0.8 * part, views) * 2 * np.pi
+        strays[:3] = random.uniform(-7, 7, 3)[:views]
+        dropped[views // 8 :] += 0.25  # a narrow hole, and a wide one
+        dropped[views // 4 :] += 0.5
+        found += even, -even, repeated, random.permutation(even), *scattered, strays, dropped
     return np.reshape(found, (8, -1, views))
 
 
@@ -65,7 +69,7 @@ def arcs(views):
 def test_it_gives_the_weights_of_a_fixed_scan(parker, shares):
     for views in 1, 2, 3, 4, 17, 60, 300:
         angles = arcs(views)
-        want = Coverage(False, angles, FAN, FAN[:, [0, -1]], parker, False).shares()[0]
+        want = Coverage(False, angles, FAN, FAN[:, [0, -1]], parker, False).shares()
         got = shares(angles, parker)
         np.testing.assert_allclose(got, np.broadcast_to(want, got.shape), atol=1e-10)
 

@@ -11,19 +11,16 @@ instead, which a factor after the filter makes up for.
 """
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .._core.algebra import AXES, Number, Numbers, Vec, library, maximum, sqrt, value, where
+from .._core.algebra import AXES, Number, Numbers, Row, Vec, library, maximum, sqrt, value, where
 from .._core.constants import Constant
 from .._core.scan import VIEW, Scan, View, sampled_circle
 from .._formulas import Formula
 from .._geometry import matrices
 from .sequences import centred, greatest
-
-Row = Sequence[Number]
 
 
 class Panel(NamedTuple):

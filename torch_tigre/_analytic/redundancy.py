@@ -17,6 +17,9 @@ from .._compat.torch_internals import is_unobserved
 from .._core.algebra import Numbers, library, value, where, with_value
 from .sequences import count, greatest, join, least, ordered, search, take
 
+WIDE = math.radians(20)  # the views at the ends of a narrower gap may stand for it
+_FADE = math.radians(30)  # the stretch over which trust rises from a hole's edge
+
 
 class Arc(NamedTuple):
     """How views lie on a circle that is cut open at its largest gap."""
@@ -44,7 +47,7 @@ def arc_of(turn: Numbers, period: float) -> Arc:
     # Among gaps that differ only by rounding, cut at the last one before the first view.
     widest = greatest(where(gaps > greatest(gaps) - 1e-5, index, 0))
     gap, next_gap = take(gaps, widest), greatest(where(index == widest, 0.0, gaps))
-    full = gap <= (2.5 * next_gap).clip(math.radians(20)) + 1e-6
+    full = gap <= (2.5 * next_gap).clip(WIDE) + 1e-6
 
     from_the_cut = (index + widest + 1) % views
     order, ranked = take(order, from_the_cut), take(ranked, from_the_cut)
@@ -71,16 +74,77 @@ def shares(arc: Arc, closed: Numbers) -> tuple[Numbers, Numbers, Numbers]:
     running = ranked.cumsum(-1)
     usual = least(where(running >= running[..., -1:] / 2, ranked, math.inf))
     apart = gaps > (0.05 * usual).clip(1e-6)
-    group = join(apart[..., :1] & False, apart).cumsum(-1)
-    first, end = search(group, group, "left"), search(group, group, "right")
+    first, end = _runs(apart)
 
-    wraps = closed | (group[..., -1:] == 0)
+    wraps = closed | (first[..., -1:] == 0)
     inner = join(end[..., :1], first[..., -1:]).clip(1, gaps.shape[-1]) - 1
     outer = where(wraps, arc.gap, take(gaps, inner)) / 2
     middles = position[..., 1:] - gaps / 2
     edges = join(position[..., :1] - outer[..., :1], middles, position[..., -1:] + outer[..., 1:])
     share = (take(edges, end) - take(edges, first)) / (end - first)
     return arc.by_view(share), edges[..., :1], edges[..., -1:] - edges[..., :1]
+
+
+def _runs(breaks: Numbers) -> tuple[Numbers, Numbers]:
+    """For each view, the first and the end of its run, given which gaps between views end one."""
+    run = join(breaks[..., :1] & False, breaks).cumsum(-1)
+    return search(run, run, "left"), search(run, run, "right")
+
+
+def folded_gaps(turn: Numbers) -> Numbers:
+    """Those between the views' directions, where opposite views have the same one."""
+    ranked = ordered(value(turn) % np.pi)[0]
+    return join(ranked[..., 1:], ranked[..., :1] + np.pi) - ranked
+
+
+class Holes(NamedTuple):
+    """The gaps that the scan's other side covers far better: four times as finely, or more."""
+
+    gaps: Numbers  # after each view, in the arc's order
+    step: Numbers  # the largest of the `folded_gaps`
+    is_hole: Numbers
+    is_wide: Numbers
+    total: Numbers
+    are_several: Numbers  # and together wide
+
+
+def holes_of(arc: Arc) -> Holes:
+    gaps = join(arc.position[..., 1:] - arc.position[..., :-1], arc.gap)
+    step = greatest(folded_gaps(arc.position))
+    is_hole = value(gaps) > 4 * step + 1e-6
+    total = (value(gaps) * is_hole).sum(-1)[..., None]
+    are_several = (is_hole.sum(-1)[..., None] > 1) & (total > WIDE + 1e-6)
+    return Holes(gaps, step, is_hole, is_hole & (value(gaps) > WIDE + 1e-6), total, are_several)
+
+
+def by_trust(arc: Arc, holes: Holes, fan: Numbers) -> Numbers:
+    """The angle that each ray of several arcs stands for (Noo and others, PMB 47, 2002).
+
+    The two ends of a line share it in proportion to the trust in their views, which falls to almost
+    nothing at a hole. So a stray view counts only for lines that no arc has.
+    """
+    position, views = arc.position, arc.position.shape[-1]
+    if views == 1:  # which has no several holes
+        return arc.gap[..., None]
+    first, end = _runs(holes.is_hole[..., :-1])
+    behind, ahead = position - take(position, first), take(position, end - 1) - position
+    is_behind = value(behind) <= value(ahead) + 1e-6
+    nearest = where(is_behind, (first - 1) % views, end - 1)
+    least_trust = where(take(holes.is_wide, nearest), 1e-8, 1e-4)
+    trust = least_trust + _rise(where(is_behind, behind, ahead), _FADE + 0 * arc.gap)
+
+    # The trust at each ray's other end lies between that of the views on either side.
+    other = (arc.by_view(position)[..., None] + np.pi + 2 * fan) % (2 * np.pi)
+    shape, other = other.shape, other.reshape(*other.shape[:-2], views * other.shape[-1])
+    before = (search(value(position), value(other), "right") - 1).clip(0, views - 1)
+    fraction = (other - take(position, before)) / take(holes.gaps, before).clip(1e-9)
+    low, high = take(trust, before), take(trust, (before + 1) % views)
+    theirs, own = (low + fraction.clip(0, 1) * (high - low)).reshape(shape), arc.by_view(trust)
+
+    # No view stands for any of a wide hole, so the shares are those of a scan without them.
+    gaps = holes.gaps * ~holes.is_wide
+    closed_up = arc._replace(position=gaps.cumsum(-1) - gaps, gap=gaps[..., -1:])
+    return (shares(closed_up, True)[0] * own)[..., None] / (own[..., None] + theirs)
 
 
 def _rise(distance: Numbers, width: Numbers) -> Numbers:

@@ -5,37 +5,48 @@ extension and bend.
 """
 
 import functools
+from collections.abc import Iterable
 
 import torch
 
 from .._compat.torch_internals import unobserved
 from .._core.constants import Constant, as_tensor
 from .._core.scan import Scan
-from . import filters
+from . import filters, truncation
 from .prefilter import budget_for, chunks_of
 from .weights import Weights
 
 
 def filter_rows(
-    scan: Scan, rows: torch.Tensor, weights: Weights, window: str | torch.Tensor, cutoff: float
+    scan: Scan,
+    rows: torch.Tensor,
+    weights: Weights,
+    window: str | torch.Tensor,
+    cutoff: float,
+    truncated: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """From weighted projections to those of the extended panel."""
+    """From weighted projections to those of the extended panel.
+
+    Given the projections without weights as `truncated`, it first continues them beyond the panel.
+    """
     device, width = rows.device, weights.width
     first, end = (0, width) if weights.own is None else (as_tensor(n, device) for n in weights.own)
-    narrowest = width if weights.own is None else scan.panel_shape[1]
+    margin = 0 if truncated is None else -(-width * 6 // 10)  # more than a row is continued by
+    widest = width + margin  # from a column that is kept to the furthest that is not zero
+    narrowest = widest if weights.own is None or margin else scan.panel_shape[1]
     precision = rows.dtype if weights.bend is None else torch.float64
     if isinstance(window, str):
-        spectra = _named_spectra(window, cutoff, narrowest, width).on(device, precision)
+        spectra = _named_spectra(window, cutoff, narrowest, widest).on(device, precision)
     else:
-        spectra = _spectra(window.to(device, non_blocking=window.is_cpu), cutoff, narrowest, width)
-    spectrum, lengths = spectra[0], _lengths(narrowest, width)
+        spectra = _spectra(window.to(device, non_blocking=window.is_cpu), cutoff, narrowest, widest)
+    spectrum, lengths = spectra[0], _lengths(narrowest, widest)
     for i, shorter in enumerate(lengths[:-1], 1):
         spectrum = torch.where(2 * (end - first) > shorter, spectra[i], spectrum)  # type: ignore[arg-type]
 
     gain = None
     if weights.bend is not None:
         bend = as_tensor(weights.bend, device)
-        spectrum = filters.for_arc(spectrum, bend, width)
+        spectrum = filters.for_arc(spectrum, bend, widest)
         gain = filters.arc_gain(bend, width, (first + end - 1) / 2)
     if weights.own is not None:
         columns = torch.arange(width, device=device)
@@ -48,7 +59,12 @@ def filter_rows(
     # A graph for any size of batch is cut into chunks as a single item would be.
     sample = rows if isinstance(rows.numel(), int) else rows[(0,) * (rows.ndim - 3)]
     views = chunks_of(sample, lengths[-1], budget_for(scan, sample, 1))[0].stop
-    parts = [filters.convolve(p, spectrum, weights.before, width) for p in rows.split(views, -3)]
+    chunks: Iterable[torch.Tensor] = rows.split(views, -3)
+    if truncated is not None:
+        radius = (end - first) / 2 if weights.own is None else ((end - first) / 2).to(rows.dtype)  # type: ignore[union-attr]
+        pairs = zip(chunks, truncated.split(views, -3), strict=True)
+        chunks = (truncation.extended(*pair, radius, margin) for pair in pairs)
+    parts = [filters.convolve(p, spectrum, weights.before, widest)[..., margin:] for p in chunks]
     rows = parts[0] if len(parts) == 1 else torch.cat(parts, -3)
     return rows if gain is None else rows * gain.to(rows.dtype)
 

@@ -46,12 +46,12 @@ def least(a: Numbers) -> Numbers:
 
 
 def search(rising: Numbers, values: Numbers, side: str) -> Numbers:
-    """`searchsorted` within each row, for whole numbers from 0 to the rows' length."""
+    """`searchsorted` within each row, for numbers from 0 to the rows' length, or to 2π."""
     if torch.is_tensor(rising):
-        return torch.searchsorted(rising, values, side=side)
+        return torch.searchsorted(rising.contiguous(), values.contiguous(), side=side)
     length = rising.shape[-1]
     rows = np.arange(rising.size // length).reshape(*rising.shape[:-1], 1)
-    lifted = (rows * (length + 1) + a for a in (rising, values))  # which puts all rows in order
+    lifted = (rows * (length + 7) + a for a in (rising, values))  # which puts all rows in order
     return np.searchsorted(next(lifted).ravel(), next(lifted), side) - rows * length  # type: ignore[call-overload]
 
 

@@ -13,6 +13,7 @@ from .._core.scan import VIEW, Scan, sampled_circle
 from .._geometry.checks import WIDEST_ARC
 from . import redundancy_kernel
 from .coverage import Coverage
+from .coverage_warnings import coverage_warnings
 from .orbit_warnings import orbit_warnings
 from .panel import EXTENDED, Panel, circle_panel, once, orbit_axis, turn_and_panel
 from .sequences import greatest
@@ -65,13 +66,13 @@ def fdk_weights(scan: Scan, parker: bool | None, wang: bool | None) -> Weights:
     else:
         turn, panel = turn_and_panel(scan, axis)
         coverage = Coverage(layout.parallel, turn, panel.fan, panel.fan_edges, parker, wang)
-        share, warnings = coverage.shares()
+        share = coverage.shares()
     if len(panel.factors) == 1:
         factors = [share[..., None, :], *panel.factors]
     else:
         factors = [once(share * panel.factors[0][..., 0, :])[..., None, :], *panel.factors[1:]]
     if scan.is_fixed:
-        warnings = orbit_warnings(scan, Vec.of(axis)) + warnings
+        warnings = orbit_warnings(scan, Vec.of(axis)) + coverage_warnings(coverage)
     elif on_host and known(scan.vectors) is not None:
         warnings = on_host.warnings
 

@@ -11,15 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from .._core.algebra import Number, Vec, rounded, value, where, with_value
+from .._core.algebra import Number, Row, Vec, rounded, value, where, with_value
 from .._core.constants import Constant
 from .._core.layout import Layout
 from .._core.scan import VIEW, Part, Scan, View, sampled_circle
 from .._formulas import Formula
 from .._geometry import free_orbit, motion, orbit
 from .._models import Model
-
-Row = Sequence[Number]
 
 POSE, PENCIL = 40, 12  # the numbers in each
 ORIGIN, DIRECTION, START = slice(0, 9), slice(9, 18), 18  # where a Pose has its fields

@@ -91,9 +91,9 @@ def values_of(tensor: torch.Tensor, wait: bool = False) -> np.ndarray | None:
         return (tensor.double() if tensor.is_floating_point() else tensor).numpy(force=True)
 
 
-def twin_of(module: torch.nn.Module, kind: type | None = None) -> Any:
+def twin_of(module: torch.nn.Module) -> Any:
     """A module with the same attributes, parameters and hooks, which can gain and lose its own."""
-    twin: Any = object.__new__(kind or type(module))
+    twin: Any = object.__new__(type(module))
     for name, value in vars(module).items():
         vars(twin)[name] = value.copy() if name in _registers() else value
     vars(twin)["_compiled_call_impl"] = None  # it would call the original

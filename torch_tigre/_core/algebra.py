@@ -6,7 +6,7 @@ see _formulas/. So a formula never branches on a number, and uses `where` instea
 the `value` of numbers. Nothing here makes a tensor wait for its GPU.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -19,6 +19,8 @@ if TYPE_CHECKING:  # no type describes what floats, arrays, tensors and symbols 
     Numbers: TypeAlias = Any
 else:
     Number = Numbers = np.ndarray | torch.Tensor
+
+Row: TypeAlias = Sequence[Number]  # the numbers of one argument of a formula, for one view
 
 
 class Recorder(Protocol):

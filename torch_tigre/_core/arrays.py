@@ -15,6 +15,10 @@ from .._compat.torch_internals import in_bad_fork
 
 Array = TypeVar("Array")  # a tensor, a NumPy array or a CuPy array
 
+_FOR_MASKED_DATA = (
+    "Replace them, as with .filled(). Or use an iterative method, which leaves masked rays out."
+)
+
 _forked: list[bool] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _forked.append(True))
@@ -57,8 +61,18 @@ def to_numpy(result: Any) -> Any:
     return _converted(result, lambda t: t.cpu().numpy())
 
 
+def refuse_mask(name: str, value: Any, remedy: str) -> None:
+    """A tensor has no mask, so converting a masked array would use the values that it hides."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(
+            f"{name} must have no masked values, as they would be used; got a masked array with "
+            f"{np.ma.count_masked(value)}. {remedy}"
+        )
+
+
 def numpy_view(x: np.ndarray) -> torch.Tensor:
     """A CPU tensor, only to be read, that leaves a memory map on its disk where torch allows."""
+    refuse_mask("The data", x, _FOR_MASKED_DATA)
     plain = x.dtype.kind in "biuf" and x.dtype.isnative and x.itemsize <= 8 and x.flags.aligned
     if not (plain and x.size and all(s >= 0 and s % x.itemsize == 0 for s in x.strides)):
         return from_numpy(x)
@@ -69,6 +83,7 @@ def numpy_view(x: np.ndarray) -> torch.Tensor:
 
 def from_numpy(x: np.ndarray) -> torch.Tensor:
     """A CPU tensor of the type that `x` is computed in, uncopied where torch allows."""
+    refuse_mask("The data", x, _FOR_MASKED_DATA)
     if x.dtype.kind not in "biuf":
         raise TypeError(f"The data must be real numbers; got {x.dtype}. Convert it with astype.")
     x = np.require(x, numpy_type(x), ["C", "A", "W", "E"])

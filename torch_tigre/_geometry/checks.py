@@ -3,18 +3,17 @@
 Each function takes those fields whose values are known, as (..., views or 1, width).
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 from .._core.algebra import Vec
 from .._core.scan import View
+from . import degrees
 from .fields import Fields, require
 
 WIDEST_ARC = 80  # degrees from the middle of a curved panel to its end
 WIDEST_COLUMN = 5
-_SCANS_JUDGED = 8  # of a batch, for angles in degrees: nobody mixes units within one
 
 
 def check_values(rows: Fields) -> None:
@@ -67,40 +66,11 @@ def warnings_for(rows: Fields) -> list[str]:
     """What is valid in these fields, but probably not what was meant."""
     found = []
     if "angles" in rows:
-        scans = rows["angles"][..., 0].reshape(-1, rows["angles"].shape[-2])
-        turn = next(filter(_look_like_degrees, scans[:_SCANS_JUDGED]), None)
-        if turn is not None:
-            found.append(
-                f"angles run from {turn.min():g} to {turn.max():g}, which looks like degrees. They "
-                "are read as radians: convert them with numpy.deg2rad."
-            )
-        if scans.size == 1 and scans.item() > 2 * math.pi and scans.item().is_integer():
-            found.append(
-                f"angles is one view, at {scans.item():g} radians. For that many views over a "
-                f"turn, pass numpy.linspace(0, 2 * numpy.pi, {scans.item():g}, endpoint=False)."
-            )
+        travels = "offOrigin" not in rows or rows["offOrigin"].shape[-2] > 1
+        found += degrees.warnings_for(rows["angles"], travels)
     if "DSO" in rows and "DSD" in rows and (rows["DSD"] < rows["DSO"]).any():
         found.append(
             f"DSD ({rows['DSD'].min():g}) is less than DSO ({rows['DSO'].max():g}), which "
             "puts the panel before the axis. DSD is measured from the source: are they swapped?"
         )
     return found
-
-
-def _look_like_degrees(angles: np.ndarray) -> bool:
-    """Long scans in radians exist, but their angles are not round, nor their steps ragged."""
-    span = np.ptp(angles)
-    if span < 4.1 * math.pi:
-        return False
-    steps = np.diff(np.sort(angles))
-    step = np.median(steps)
-
-    def whole(x: Any) -> bool:
-        return bool(np.all(np.abs(x - np.rint(x)) < 2e-3))
-
-    if whole(20 * angles):
-        return True
-    if whole(span / math.pi) or whole((span + step) / math.pi):
-        return False
-    measured = 150 < span <= 361 and step > 0.09 and np.ptp(steps) > 1e-3 * step
-    return whole(span / 5) or whole((span + step) / 5) or bool(measured)

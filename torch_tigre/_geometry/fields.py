@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 
 from .._compat.torch_internals import is_ordinary, transforms_are_active, values_of
+from .._core.arrays import refuse_mask
 from .._core.constants import as_tensor
 from .._core.layout import Layout
 from .record import GRID_FIELDS, LEARNABLE
@@ -108,6 +109,7 @@ def _without_tensors(name: str, value: Any) -> Any:
 def numbers(name: str, value: Any) -> np.ndarray:
     """A field as float64, even if that waits for a GPU. It may share the field's memory."""
     plain = _without_tensors(name, value)
+    refuse_mask(name, plain, "Leave out the views that it masks, with their data.")
     try:
         array = np.asarray(plain)
     except ValueError:  # rows of different lengths
@@ -191,9 +193,9 @@ def grid(fields: Fields, grid: str) -> tuple[tuple[int, ...], tuple[float, ...]]
     names = [kind + grid for kind in "nds"]
     given = {n[0]: _grid_field(n, fields[n]) for n in names if n in fields and fields[n].any()}
     if len(given) < 2:
+        found = f"{next(iter(given))}{grid} only" if given else "none of them"
         raise ValueError(
-            f"The geometry needs {names[0]}, and {names[1]} or {names[2]}; "
-            f"got {' and '.join(kind + grid for kind in given) or 'none of them'} only."
+            f"The geometry needs two of {names[0]}, {names[1]} and {names[2]}; got {found}."
         )
     count = counts(names[0], given["n"] if "n" in given else given["s"] / given["d"])
     step = given["d"] if "d" in given else given["s"] / count

@@ -1,17 +1,16 @@
 """From the four vectors of a `VectorGeometry` to the six of a `View`, with a fitted axis."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from .._core.algebra import Number, Numbers, Vec, library, maximum, value, where
+from .._core.algebra import Numbers, Row, Vec, library, maximum, value, where
 from .._core.layout import Layout
 from .._core.scan import View
 from .._formulas import Deferred, Formula
 from . import matrices
 
-Row = Sequence[Number]
 _ZERO = Vec(0.0, 0.0, 0.0)
 
 

@@ -2,14 +2,14 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 from .._compat.torch_internals import is_unobserved
-from .._core.algebra import Number, Numbers, Vec, known, sin, value, where
+from .._core.algebra import Number, Numbers, Row, Vec, known, sin, value, where
 from .._formulas import Deferred, Formula
 from . import shapes
 from .fields import device_of, require, tensors
@@ -17,8 +17,6 @@ from .operands import operand
 from .pending import PendingVectors
 from .reading import read
 from .recipe import refuse_to_capture
-
-Row = Sequence[Number]
 
 # How far a matrix may be from a rotation, as the largest entry of R Rᵀ - I.
 _EXACT = 2e-3  # three printed decimals pass

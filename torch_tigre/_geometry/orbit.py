@@ -3,12 +3,10 @@
 import functools
 from collections.abc import Mapping, Sequence
 
-from .._core.algebra import AXES, Number, Numbers, Vec, cos, sin
+from .._core.algebra import AXES, Number, Numbers, Row, Vec, cos, sin
 from .._core.layout import Layout
 from .._core.scan import View
 from .._formulas import Deferred, Formula
-
-Row = Sequence[Number]
 
 
 def _turned(frame: Sequence[Vec], axis: int, angle: Number) -> Sequence[Vec]:

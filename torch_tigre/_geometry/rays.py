@@ -1,18 +1,15 @@
 """A scan's rays, as origins and directions in the user's frame."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from .._core.algebra import Number, Vec, known
+from .._core.algebra import Row, Vec, known
 from .._core.constants import Constant, as_tensor
 from .._core.scan import VIEW, Scan, View
 from .._formulas import Formula
-
-Row = Sequence[Number]
 
 
 def _ray(panel_kind: str, vectors: Row, place: Row, volume: Row) -> list[Vec]:

@@ -10,7 +10,7 @@ import torch
 from .._core.layout import Layout
 from .._core.scan import Scan
 from ..errors import one_of, warn
-from . import checks, shapes
+from . import checks, names, shapes
 from .fields import (
     accuracy,
     by_value,
@@ -32,17 +32,15 @@ from .record import (
     LEARNABLE,
     PER_VIEW,
     VECTORS,
-    Record,
     by_vectors,
-    is_set,
     stored,
 )
 
 VOLUME_FIELDS = ("nVoxel", "dVoxel", "sVoxel", "accuracy")
 _NUMERIC = (*GRID_FIELDS, *PER_VIEW, "accuracy")
 _NUMERIC_VECTOR = (*VECTORS, "nDetector", *VOLUME_FIELDS, "affine")
-_SPELT_RIGHT = {*_NUMERIC, *_NUMERIC_VECTOR, "mode", "detector", "filter"}
-_BY_LOWER_CASE = {name.lower(): name for name in (*_NUMERIC, *_NUMERIC_VECTOR)}
+_READ = frozenset((*_NUMERIC, "mode", "detector", "filter"))
+_READ_VECTOR = frozenset((*_NUMERIC_VECTOR, "detector", "filter"))
 
 
 def read(geo: Any, angles: Any = None) -> tuple[Recipe, Tensors]:
@@ -53,7 +51,7 @@ def read(geo: Any, angles: Any = None) -> tuple[Recipe, Tensors]:
     else:
         others = _numeric_fields(geo, without=pending.names)
         recipe, live = Recipe.of("vectors", _is_curved(geo), others, pending), pending
-    for message in recipe.warnings:
+    for message in recipe.warnings if live else recipe.warnings_when_fixed:
         warn(message)
     return recipe, live
 
@@ -134,8 +132,8 @@ def given_fields(geo: Any, angles: Any) -> dict[str, Any]:
 
 def read_volume(geo: Any) -> Layout:
     """The volume's grid alone."""
-    names = (*VOLUME_FIELDS, "affine") if by_vectors(geo) else VOLUME_FIELDS
-    fields = {name: value for name in names if (value := stored(geo, name)) is not None}
+    wanted = (*VOLUME_FIELDS, "affine") if by_vectors(geo) else VOLUME_FIELDS
+    fields = {name: value for name in wanted if (value := stored(geo, name)) is not None}
     return _volume(by_value(fields or _numeric_fields(geo)))
 
 
@@ -187,9 +185,8 @@ def _is_curved(geo: Any) -> bool:
 
 
 def _numeric_fields(geo: Any, without: tuple[str, ...] = ()) -> dict[str, Any]:
-    names = _NUMERIC_VECTOR if by_vectors(geo) else _NUMERIC
     own, fields = getattr(geo, "__dict__", {}), {}
-    for name in names:
+    for name in _NUMERIC_VECTOR if by_vectors(geo) else _NUMERIC:
         if (
             name not in without
             and (value := own[name] if name in own else stored(geo, name)) is not None
@@ -205,12 +202,7 @@ def _numeric_fields(geo: Any, without: tuple[str, ...] = ()) -> dict[str, Any]:
             "geo must be a Geometry, or an object with TIGRE's attributes (nVoxel, DSO, ...); "
             f"got {type(geo).__name__}. The geometry comes before the angles."
         )
-    if "affine" in own and isinstance(geo, Record) and not by_vectors(geo):
-        warn("A Geometry has no affine, so that is ignored. Set it on a VectorGeometry.")
-    for name in own.keys() - _SPELT_RIGHT:
-        meant = _BY_LOWER_CASE.get(name.lower())
-        if meant in names and not is_set(fields.get(meant)):
-            warn(f"geo.{name} is no field, and is ignored. Did you mean geo.{meant}?")
+    names.check_geometry(geo, _READ_VECTOR if by_vectors(geo) else _READ)
     return fields
 
 

@@ -17,7 +17,7 @@ from .._core.recent import Recent
 from .._core.scan import Scan, Views, pick
 from .._formulas import Deferred
 from ..errors import warn
-from . import checks, free_orbit, orbit, shapes
+from . import checks, free_orbit, orbit, shapes, sight
 from .fields import (
     Fields,
     by_value,
@@ -126,6 +126,11 @@ class Recipe:
         """The scan of a recipe that takes no tensors."""
         return Scan.fixed(self.layout, self._vectors(self._rows, True))
 
+    @functools.cached_property
+    def warnings_when_fixed(self) -> list[str]:
+        """Those of its fields, and those of that scan."""
+        return self.warnings + sight.warnings_for(self.layout, self.fixed_scan.vectors)
+
     def rows(self, tensors: Tensors, device: torch.device) -> Rows:
         """The per-view fields. Those that are tensors are on `device`, and are checked if that is
         the host and their values can be read.
@@ -174,8 +179,13 @@ class Recipe:
         ):
             values = {name: known(row) for name, row in rows.items()}
             if all(value is not None for value in values.values()):
-                return Scan.fixed(self.layout, self._vectors(values, with_axis)).kept()
-        return Scan(self.layout, self._vectors(rows, with_axis))
+                rows = values
+        vectors = self._vectors(rows, with_axis)
+        if not (self._whole or isinstance(vectors, Deferred) or known(vectors) is None):
+            for message in sight.warnings_for(self.layout, np.asarray(known(vectors))):
+                warn(message)
+        is_fixed = isinstance(vectors, np.ndarray)
+        return Scan.fixed(self.layout, vectors).kept() if is_fixed else Scan(self.layout, vectors)
 
     def present_scan(self, tensors: Tensors) -> Scan:
         """The fixed scan of the tensors' present values, even if that waits for a GPU."""
@@ -184,7 +194,7 @@ class Recipe:
         whole = self._whole or self
         given = {**whole.given, **{name: numbers(name, tensors[name]) for name in self.live}}
         recipe = Recipe.of(self.mode, self.layout.curved, given, {})
-        for message in recipe.warnings:
+        for message in recipe.warnings_when_fixed:
             if message not in self.warnings and not self._whole:
                 warn(message)
         return recipe.fixed_scan if self._picked is None else recipe.fixed_scan.subset(self._picked)

@@ -3,6 +3,7 @@
 Every other argument is one that a traced graph can hold, so a model goes by its name.
 """
 
+import itertools
 from numbers import Real
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from .._analytic import filters
+from .._analytic.field_of_view import field_of_view
 from .._analytic.panel import product
 from .._analytic.prefilter import Prefilter, factors_of, input_shape
 from .._analytic.rows import filter_rows
@@ -20,7 +22,7 @@ from .._core.scan import Scan
 from .._execution import Operator
 from .._execution.placement import Placement, for_data
 from .._models import FDK, MODELS, PROJECTION_TYPES
-from ..errors import one_of, warn
+from ..errors import flag, one_of, warn
 from . import broadcasting
 from .eager import linear
 
@@ -51,6 +53,8 @@ def reconstruct(
     cutoff: Any,
     parker: Any,
     dowang: Any,
+    pad: Any = False,
+    mask: Any = False,
     views: tuple[int, ...] = (),
 ) -> torch.Tensor:
     """FDK. With `views`, a first and an end, it gives their share of one fixed scan's result."""
@@ -61,6 +65,8 @@ def reconstruct(
         raise ValueError(f"cutoff must be a fraction of Nyquist, in (0, 1]; got {cutoff!r}.")
     named = window if isinstance(window, str) else None
     switches = _switch("parker", parker), _switch("dowang", dowang)
+    pad, mask = flag("pad", pad), flag("mask", mask)
+    named = None if pad else named  # the filter that pads is not linear, so it is torch's own
     prefilter = Prefilter(named, float(cutoff), *switches, views)
     if scan.batch_shape:
         broadcasting.batch_with(projections, scan.batch_shape)
@@ -70,8 +76,9 @@ def reconstruct(
 
     is_plain = scan.is_fixed and not scan.batch_shape  # so that `Prefilter` can take it
     if is_plain and named and placement:
-        return linear(projections, scan, Operator.of(FDK, prefilter, placement), True)
-    rows = as_computed(projections)
+        volume = linear(projections, scan, Operator.of(FDK, prefilter, placement), True)
+        return _masked(volume, scan, switches) if mask else volume
+    rows = projections = as_computed(projections)
     if is_plain:
         rows = linear(rows, scan, Operator.of(None, prefilter), False)
     elif scan.is_fixed:
@@ -81,11 +88,18 @@ def reconstruct(
             *(as_tensor(f.to(rows.dtype), rows.device, rows.dtype) for f in weights.factors)
         )
     if not (is_plain and named):
-        rows = filter_rows(scan, rows, weights, window, prefilter.cutoff)
+        rows = filter_rows(
+            scan, rows, weights, window, prefilter.cutoff, projections if pad else None
+        )
     extended = (
         prefilter.backprojection(scan) if scan.is_fixed else Scan(weights.layout, weights.vectors)
     )
-    return broadcasting.apply(rows, extended, Operator.of(FDK, None, placement), True)
+    volume = broadcasting.apply(rows, extended, Operator.of(FDK, None, placement), True)
+    return _masked(volume, scan, switches) if mask else volume
+
+
+def _masked(volume: torch.Tensor, scan: Scan, switches: tuple[Any, Any]) -> torch.Tensor:
+    return volume.masked_fill(~field_of_view(scan, volume.device, *switches), 0)
 
 
 def backprojection_model(backprojection_type: Any, projection_type: Any, default: str) -> str:
@@ -149,12 +163,22 @@ def _checked(
             f"{x.device}. Convert it with .to_dense() or .cpu()."
         )
     if x.shape[-3:] != shape:
-        flat = tuple(n for n in shape if n != 1)
-        hint = "Check the geometry, and the order of the axes."
-        if flat != shape and x.shape[-len(flat) :] == flat:
-            hint = "Axes of length 1 are needed too: add them with unsqueeze."
         raise ValueError(
             f"The {name} must have shape (..., {axes}) = (..., {str(shape)[1:]} for this scan; "
-            f"got {tuple(x.shape)}. {hint}"
+            f"got {tuple(x.shape)}. {_hint(tuple(x.shape), shape)}"
         )
     return x if placement else as_computed(x)
+
+
+def _hint(given: tuple[int, ...], wanted: tuple[int, ...]) -> str:
+    """What would give data of the wrong shape the right one."""
+    for order in itertools.permutations(range(3)) if len(given) >= 3 else ():
+        if tuple(given[axis - 3] for axis in order) == wanted:
+            moved = tuple(axis - 3 for axis in order)
+            return f"Its axes are in another order: use movedim({moved}, (-3, -2, -1))."
+    flat = tuple(n for n in wanted if n != 1)
+    if flat != wanted and given[-len(flat) :] == flat:
+        return "Axes of length 1 are needed too: add them with unsqueeze."
+    if len(flat) == 2 and given[-2:] == flat[::-1]:
+        return "Transpose it, and add the axis of length 1."
+    return "Check the geometry, and the order of the axes."

@@ -1,0 +1,104 @@
+"""Which lines a scan lacks for FDK. It reads arrays alone. docs/fdk.md lists the thresholds."""
+
+import math
+
+import numpy as np
+
+from . import redundancy
+from .coverage import Coverage
+from .orbit_warnings import ITERATE
+
+_SCANS_JUDGED = 8  # of a batch's broken scans, each of which takes a loop
+
+
+def coverage_warnings(scans: Coverage) -> list[str]:
+    if scans.parker is False or (scans.parallel and scans.parker):
+        return _of_the_panel(scans)
+    checks = [_of_parallel_views] if scans.parallel else [_of_one_arc, _of_several_arcs]
+    found = (message for check in (*checks, _of_directions) for message in check(scans))
+    return _of_the_panel(scans) + list(found)[:1]
+
+
+def _of_the_panel(scans: Coverage) -> list[str]:
+    sides = scans.sides
+    if (np.ptp(scans.fan_edges, axis=-2) > 0.2 * sides.width).any():
+        return [f"fdk does not model a panel that moves this far sideways. {ITERATE}"]
+    if (sides.short <= 0).any():
+        return ["The rotation axis is off the panel, so fdk lacks the rays near it."]
+    wanted = sides.is_far_off_centre if scans.wang is None else scans.wang
+    lacking, span, pixels = np.broadcast_arrays(
+        (~scans.full | scans.has_wide_holes) & wanted,
+        np.where(scans.broken, 2 * np.pi - scans.holes.total, scans.arc.span),
+        sides.offset / sides.pixel,
+    )
+    if not lacking.any():
+        return []
+    return [
+        f"Half-fan weights need a full turn, but this scan spans "
+        f"{math.degrees(span[lacking][0]):.0f}° with the axis {pixels[lacking][0]:.1f} "
+        "pixels off the panel's centre. Only what both sides of the panel see will be right. "
+        + ITERATE
+    ]
+
+
+def _of_parallel_views(scans: Coverage) -> list[str]:
+    covered = scans.parallel_shares.sum(-1, keepdims=True)
+    return [
+        f"These parallel views cover {math.degrees(angle):.0f}°, and fdk needs 180°. "
+        f"{ITERATE} If they are random views of a whole scan, pass parker=False."
+        for angle in covered[(covered < np.pi - 1e-6) & ~scans.half_fan][:1]
+    ]
+
+
+def _of_one_arc(scans: Coverage) -> list[str]:
+    needed, span = np.broadcast_arrays(np.pi + 2 * scans.sides.short.clip(0), scans.arc.span)
+    lacks = (scans.cone_shares[2] < needed - 1e-6) & ~scans.is_nearly_parallel
+    too_short = ~(scans.closed | scans.broken) & (lacks | scans.is_half_a_turn_or_less)
+    return [
+        f"This scan spans {math.degrees(spans):.0f}°, and fdk needs 180° plus the fan angle, "
+        f"{math.degrees(needs):.0f}°. {ITERATE} If these are random views of a full turn, pass "
+        "parker=False."
+        for spans, needs in zip(span[too_short][:1], needed[too_short][:1], strict=True)
+    ]
+
+
+def _of_several_arcs(scans: Coverage) -> list[str]:
+    """A line is lacking if the sources at both of its ends would lie in wide holes."""
+    fans = np.broadcast_to(scans.sides.short.clip(0), scans.broken.shape)
+    for index in map(tuple, np.argwhere(scans.broken[..., 0])[:_SCANS_JUDGED]):
+        wide = scans.holes.is_wide[index]
+        gaps = scans.holes.gaps[index][wide]
+        middles = scans.arc.position[index][wide] + gaps / 2
+        apart = np.abs((middles - middles[:, None]) % (2 * np.pi) - np.pi)
+        overlap = (gaps + gaps[:, None]) / 2 + 2 * fans[index] - apart
+        if (overlap > scans.holes.step[index] + 1e-6).any():
+            return [_gaps(gaps, "a turn")]
+    return []
+
+
+def _of_directions(scans: Coverage) -> list[str]:
+    """Opposite views look along the same direction, so this takes the angles modulo 180°."""
+    gaps = -np.sort(-redundancy.folded_gaps(scans.turn).reshape(-1, scans.turn.shape[-1]))
+    views = gaps.shape[-1]
+    if (gaps[:, 0] > (np.pi / 3 if scans.parallel else np.pi / 2) + 1e-5).any() and (
+        views < 5 or not (gaps[:, 1] > 1e-3).all()
+    ):
+        return [
+            f"These views leave {math.degrees(gaps[:, 0].max()):.0f}° from one direction to the "
+            f"next, which is too few for fdk. {ITERATE}"
+        ]
+    # The widest gaps are holes if they stand well above the rest. That rest must be real arcs of
+    # many views, rather than a sparse scan with each view repeated.
+    count, missing = np.arange(1, views), gaps[:, :-1].cumsum(-1)
+    stands_out = gaps[:, :-1] > np.maximum(2.5 * gaps[:, 1:], math.radians(10) + 1e-5)
+    are_arcs = (views - count >= np.maximum(4 * count, 8)) & (np.pi - missing > 0.1 * missing)
+    found = np.argwhere(stands_out & (are_arcs | (missing > np.pi / 2 + 1e-5) & (count == 1)))
+    return [_gaps(gaps[scan, : last + 1], "half a turn") for scan, last in found[-1:]]
+
+
+def _gaps(gaps: np.ndarray, within: str) -> str:
+    listed = ", ".join(f"{math.degrees(gap):.0f}°" for gap in gaps[:6])
+    return (
+        f"The views leave gaps of {listed} in {within}, so some lines through the object were not "
+        f"measured. {ITERATE} If these are random views of a whole scan, pass parker=False."
+    )

@@ -1,0 +1,84 @@
+"""The voxels that a scan sees well enough to reconstruct.
+
+A view sees a pyramid, or in a parallel beam a prism, between four planes through the panel's edges.
+Each plane cuts every line of voxels along x at one place, so the work is views times nz times ny.
+"""
+
+import math
+
+import torch
+
+from .._core.algebra import Vec
+from .._core.constants import as_tensor
+from .._core.scan import Scan, View
+from .panel import orbit_axis
+from .weights import Weights, fdk_weights
+
+_NUMBERS_AT_ONCE = 1 << 22  # 32 MiB in float64
+
+
+def field_of_view(
+    scan: Scan, device: torch.device, parker: bool | None = None, wang: bool | None = None
+) -> torch.Tensor:
+    """(*batch_shape, nz, ny, nx). The panel is the one that FDK extends, so a half fan is whole."""
+    weights = scan.derived(fdk_weights, parker, wang)
+    vectors, axis = (as_tensor(n, device).detach() for n in (weights.vectors, orbit_axis(scan)))
+    normal, level = _planes(weights, vectors, Vec.of(axis))
+    slopes = (normal[..., None] * as_tensor(scan.layout.steps, device)).sum(-2)  # for each voxel
+    z, y, x = (
+        torch.arange(n, device=device, dtype=torch.float64) - (n - 1) / 2 for n in scan.volume_shape
+    )
+    low = level.new_full((*level.shape[:-1], len(z), len(y)), -math.inf)
+    high = -low
+    planes = max(1, _NUMBERS_AT_ONCE // max(1, low.numel()))
+    for slope, constant in zip(slopes.split(planes, -2), level.split(planes, -1), strict=True):
+        along_x, along_y, along_z = slope[..., None, None, :].unbind(-1)
+        along_x = torch.where(along_x == 0, 1e-100, along_x)
+        cut = (constant[..., None, None] - along_z * z[:, None]) / along_x - along_y / along_x * y
+        low = torch.maximum(low, cut.masked_fill(along_x < 0, -math.inf).amax(-3))
+        high = torch.minimum(high, cut.masked_fill(along_x > 0, math.inf).amin(-3))
+    return (x >= low[..., None]) & (x <= high[..., None])
+
+
+def _planes(weights: Weights, vectors: torch.Tensor, axis: Vec) -> tuple[torch.Tensor, ...]:
+    """(..., planes, 3) and (..., planes): a point p is seen if normal · p >= level for all."""
+    layout, view = weights.layout, View.of(vectors)
+    nv, nu = layout.panel_shape
+    own = weights.own and [as_tensor(end, vectors.device)[..., 0, 0] for end in weights.own]
+    first, end = (n - nu / 2 + torch.zeros_like(view.u.x) for n in own or (0, nu))
+    # Each edge is a point on it, its direction, the way into the panel, and the views that count.
+    edges: list[tuple[Vec, Vec, Vec, torch.Tensor | None]] = []
+    for column, sign in (first, 1), (end, -1):
+        point, u = view.along_row(column, layout.curved)
+        edges.append((point, view.v, u * sign, None))
+    # The top of a curved panel counts as straight, which is right for the views that bound a voxel
+    # most closely: those from its own side of the axis.
+    middle, u = view.along_row((first + end) / 2, layout.curved)
+    lowest, highest = _last_half_turns(view, axis, layout.parallel)
+    for sign in 1, -1:
+        is_top = view.v.dot(axis) * sign > 0
+        counts = torch.where(is_top, highest, lowest)
+        edges.append((middle + view.v * (sign * nv / 2), u, view.v * -sign, counts))
+
+    normals, levels = [], []
+    for point, along, inward, among in edges:
+        normal = along.cross(view.source if layout.parallel else point - view.source).unit()
+        normal = normal * normal.dot(inward).sign()
+        level = normal.dot(point) - 1e-6 * min(layout.voxel_size)  # a voxel on an edge is seen
+        normals.append(normal.stacked())
+        levels.append(level if among is None else level.masked_fill(~among, -math.inf))
+    return torch.cat(normals, -2), torch.cat(levels, -1)
+
+
+def _last_half_turns(view: View, axis: Vec, parallel: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    """Which views lie in a helix's lowest half turn, and in its highest. On a circle, all do.
+
+    A voxel needs half a turn of views, so these bound the field of view along the axis.
+    """
+    height, order = view.isocentre.dot(axis).sort(-1)
+    inward = (view.source if parallel else view.isocentre - view.source).unit().stacked()
+    inward = inward.take_along_dim(order[..., None], -2)
+    steps = 2 * torch.asin((inward.diff(dim=-2).norm(dim=-1) / 2).clamp(max=1))
+    turned = torch.nn.functional.pad(steps.cumsum(-1), (1, 0)).gather(-1, order.argsort(-1))
+    stays = height[..., -1:] - height[..., :1] <= 2 * view.v.length().amax(-1, keepdim=True)
+    return stays | (turned <= math.pi), stays | (turned >= turned.amax(-1, keepdim=True) - math.pi)
