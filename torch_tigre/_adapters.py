@@ -101,6 +101,9 @@ class Projector2D(_Adapter):
         found = self.projector.rays(index, **keywords)
         return found if index is not None else tuple(part.squeeze(-3) for part in found)
 
+    def field_of_view(self, **keywords: Any) -> torch.Tensor:
+        return self.projector.field_of_view(**keywords)[..., 0, :, :]
+
     def geometry(self) -> Any:
         return self.projector.geometry()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from . import _inspection
 from ._adapters import Projector2D
 from ._compat.torch_internals import untraced
 from ._core import arrays
@@ -31,6 +32,8 @@ def _run(
 
     def run(x: torch.Tensor, places: placement.Placement | None) -> torch.Tensor:
         scan = recipe.scan(live, x.device, operator is operators.reconstruct)
+        if _inspection.is_wanted(data):
+            _inspection.check_input(operator, x, scan, arguments)
         return operator(x, scan, places, *arguments)
 
     return placement.on_any_array(run, data, recipe, gpuids, wanted)
@@ -109,6 +112,8 @@ def fdk(
     cutoff: float = 1.0,
     parker: bool | None = None,
     dowang: bool | None = None,
+    pad: bool = False,
+    mask: bool = False,
     gpuids: Any = None,
     compute_on: Any = None,
     max_memory: float | None = None,
@@ -126,32 +131,30 @@ def fdk(
         cutoff: the highest frequency kept, as a fraction of Nyquist.
         parker: force short-scan weights on or off. By default they follow from the scan.
         dowang: likewise for half-fan weights.
+        pad: continue the rows beyond the panel, for an object that is wider than it.
+        mask: zero what lies outside `Projector.field_of_view`.
 
     Returns:
         Attenuation per unit length, (..., nz, ny, nx), of the input's kind and on its device.
     """
     keywords = gpuids, compute_on, max_memory, progress
-    if isinstance(geo, Projector2D):
-        options: dict[str, Any] = {
-            "filter": filter,
-            "cutoff": cutoff,
-            "parker": parker,
-            "dowang": dowang,
-        }
-        return projector_in(geo.projector, angles, *keywords).as_2d().fdk(proj, **options)
-    if isinstance(geo, Projector):
+    options = {"cutoff": cutoff, "parker": parker, "dowang": dowang}
+    # A subclass's own `fdk` may be older than these two keywords.
+    options |= {key: on for key, on in {"pad": pad, "mask": mask}.items() if on is not False}
+    if isinstance(geo, (Projector, Projector2D)):
         A = projector_in(geo, angles, *keywords)
-        return A.fdk(proj, filter=filter, cutoff=cutoff, parker=parker, dowang=dowang)
+        return A.fdk(proj, filter=filter, **options)
     window = getattr(geo, "filter", None) if filter is None else filter
-    return _run(operators.reconstruct, proj, geo, angles, keywords, window, cutoff, parker, dowang)
+    settings = window, cutoff, parker, dowang, pad, mask
+    return _run(operators.reconstruct, proj, geo, angles, keywords, *settings)
 
 
 fbp = fdk
 
 
 def projector_in(
-    A: Projector, angles: Any, gpuids: Any, compute_on: Any, max_memory: Any, progress: Any
-) -> Projector:
+    A: Any, angles: Any, gpuids: Any, compute_on: Any, max_memory: Any, progress: Any
+) -> Any:
     """The projector that was passed in place of a geometry, placed as the keywords say."""
     if angles is not None:
         raise ValueError(
@@ -160,6 +163,8 @@ def projector_in(
         )
     if gpuids is None and compute_on is None and max_memory is None and progress is False:
         return A
+    if isinstance(A, Projector2D):
+        return A.projector._placed_by(gpuids, compute_on, max_memory, progress).as_2d()
     return A._placed_by(gpuids, compute_on, max_memory, progress)
 
 

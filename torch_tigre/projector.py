@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch.nn.utils import parametrize
 
+from . import _inspection
 from ._adapters import Projector2D, TransposedProjector
+from ._analytic.field_of_view import field_of_view
 from ._compat import format1
 from ._compat.torch_internals import twin_of, untraced
 from ._core import arrays
 from ._core.arrays import Array
-from ._core.scan import Scan, Views, pick_each
+from ._core.scan import Scan, Views
 from ._execution import placement
 from ._execution.placement import Placement
 from ._geometry import conversions, names, rays, selection
@@ -23,7 +25,7 @@ from ._geometry.recipe import Recipe
 from ._geometry.record import LEARNABLE, stored
 from ._geometry.vector_geometry import VectorGeometry
 from ._ops import operators
-from ._ops.norm import largest_singular_values
+from ._ops.norm import largest_singular_values, norm
 from .errors import check_version, whole_number
 
 FORMAT = 2
@@ -132,10 +134,28 @@ class Projector(torch.nn.Module):
         cutoff: float = 1.0,
         parker: bool | None = None,
         dowang: bool | None = None,
+        pad: bool = False,
+        mask: bool = False,
     ) -> Array:
         """As `torch_tigre.fdk`."""
         window = self.filter if filter is None else filter
-        return self._run(operators.reconstruct, y, window, cutoff, parker, dowang)
+        return self._run(operators.reconstruct, y, window, cutoff, parker, dowang, pad, mask)
+
+    @untraced
+    def field_of_view(self, *, device: Any = None) -> torch.Tensor:
+        """Which voxels the scan can reconstruct, as booleans of (*batch_shape, nz, ny, nx).
+
+        On a circle, those are the ones that every view sees. A half fan counts with its mirror
+        image, and a helix reaches as far as half a turn of its views does.
+
+        Args:
+            device: by default that of the geometry.
+        """
+        place = (
+            device_of(list(self._tensors().values())) if device is None else torch.device(device)
+        )
+        with torch.no_grad():
+            return field_of_view(self._whole_scan(place), place)
 
     @untraced
     def __getitem__(self, views: Any) -> "Projector":
@@ -207,20 +227,24 @@ class Projector(torch.nn.Module):
         step adds less than 1e-6, or after `iterations`. It runs on `device`, by default where NumPy
         data would.
         """
-        return float(self._norms(whole_number("iterations", iterations, 1), device).max())
+        iterations = whole_number("iterations", iterations, 1)
 
-    @torch.no_grad()
-    def _norms(self, iterations: int, device: torch.device | str | None) -> np.ndarray:
-        """That of each scan of the batch."""
-
-        def there(tensor: torch.Tensor, places: Placement | None) -> np.ndarray:
-            A = self._placed(placement.without_bar(places))
-            shape = *self.batch_shape, *self.domain_shape
-            ones = torch.ones(shape, dtype=torch.float32, device=tensor.device)
-            return largest_singular_values(A, A.T, A._from_each_rank, ones, iterations)
+        @torch.no_grad()
+        def there(tensor: torch.Tensor, places: Placement | None) -> float:
+            A, shape = (
+                self._placed(placement.without_bar(places)),
+                self.batch_shape + self.domain_shape,
+            )
+            ones = torch.ones((), dtype=torch.float32, device=tensor.device).expand(shape)
+            return float(
+                largest_singular_values(A, A.T, A._data_norm, ones, iterations, False)[0].max()
+            )
 
         sample = np.zeros(1, np.float32) if device is None else torch.empty(0, device=device)
         return self._on_any_array(there, sample, 4)
+
+    def _data_norm(self, y: torch.Tensor) -> torch.Tensor:
+        return norm(y)
 
     def _is_learned(self) -> bool:
         follows = self._held is not None and not self._held.are_constant
@@ -249,6 +273,10 @@ class Projector(torch.nn.Module):
         source = self._source
         return source if isinstance(source, Scan) else source.scan(self._tensors(), data, with_axis)
 
+    def _whole_scan(self, data: torch.device | None = None) -> Scan:
+        """That with its rotation axis, and with the views of every process."""
+        return self._scan(data, with_axis=True)
+
     def _run(self, operator: Callable[..., torch.Tensor], x: Any, *arguments: Any) -> Any:
         # The quotes keep torch 2.6's Dynamo from evaluating the union, which it cannot.
         def run(tensor: torch.Tensor, places: "Placement | None") -> torch.Tensor:
@@ -258,6 +286,8 @@ class Projector(torch.nn.Module):
                 scan = self._source.key, self._tensors(), places and tuple(places)
                 return tracing.operator(operator.__name__, tensor, *scan, *arguments)
             now = self._scan(tensor.device, operator is operators.reconstruct)
+            if _inspection.is_wanted(x):
+                _inspection.check_input(operator, tensor, now, arguments)
             return operator(tensor, now, places, *arguments)
 
         return self._on_any_array(run, x)
@@ -297,19 +327,11 @@ class Projector(torch.nn.Module):
         other._source = scan.with_vectors(scan.vectors, scan.layout.resampled(shape))
         return other
 
-    def _reordered(self, orders: np.ndarray, data: torch.device) -> "Projector":
-        """A twin of the present scans, each with its views in its own order, (..., views)."""
-        twin, scan = twin_of(self), self._scan(data)
-        twin._source = scan.with_vectors(pick_each(scan.vectors, orders))
+    def _with_scan(self, scan: Scan) -> "Projector":
+        """A twin for one run of a method, on a scan that was derived from the present one."""
+        twin = twin_of(self)
+        twin._source = scan
         return twin
-
-    def _from_each_rank(self, value: torch.Tensor) -> torch.Tensor:
-        """A value from each process that has some of the views, along a new first axis."""
-        return value[None]
-
-    def _for_own_views(self, value: torch.Tensor) -> torch.Tensor:
-        """A value that all those processes hold, for use on this one's views."""
-        return value
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.utils.dlpack import to_dlpack
 
-from .._compat.torch_internals import in_bad_fork
+from .._compat.torch_internals import in_bad_fork, values_of
 
 Array = TypeVar("Array")  # a tensor, a NumPy array or a CuPy array
 
@@ -41,6 +41,13 @@ def apply(function: Callable[[torch.Tensor], Any], x: Any, gpuids: Any = None) -
         f"The data must be a torch tensor, a NumPy array or a CuPy array; got {type(x).__name__}. "
         "Convert it with torch.as_tensor."
     )
+
+
+def on_host(x: torch.Tensor) -> np.ndarray | None:
+    """Its values, even if that waits for a GPU. A capture, a tracer and `vmap` leave none."""
+    if x.is_cuda and torch.cuda.is_current_stream_capturing():
+        return None
+    return values_of(x, wait=True)
 
 
 def computed_in(x: torch.Tensor) -> torch.dtype:

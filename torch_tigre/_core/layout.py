@@ -108,3 +108,12 @@ class Layout:
             affine = tuple(np.c_[steps, first].ravel().tolist())
         size = tuple((scale * self.voxel_size).tolist())
         return dataclasses.replace(self, volume_shape=shape, voxel_size=size, affine=affine)
+
+    def grown(self, margins: tuple[int, ...]) -> "Layout":
+        """The same voxels, with so many more at either end of each axis."""
+        affine = None
+        if self.affine is not None:
+            rows = np.reshape(self.affine, (3, 4))
+            affine = tuple(np.c_[rows[:, :3], rows @ [*np.negative(margins), 1]].ravel().tolist())
+        shape = tuple(n + 2 * more for n, more in zip(self.volume_shape, margins, strict=True))
+        return dataclasses.replace(self, volume_shape=shape, affine=affine)

@@ -39,11 +39,11 @@ def as_array(vector: Vec) -> np.ndarray:
 
 
 def chords(layout: Layout, points: Vec, directions: Vec) -> np.ndarray:
-    """The length of each of those rays within the volume."""
-    to_box = np.linalg.inv(half_sides(layout)).T  # the volume becomes the cube from -1 to 1
+    """The length of each of those rays within half a voxel of the volume, where any model sees."""
+    to_box = np.linalg.inv(half_sides(layout) + layout.steps / 2).T  # the cube from -1 to 1
     start, step = as_array(points) @ to_box, as_array(directions) @ to_box
     step = np.where(step == 0, 1e-200, step)
-    faces = [(side - start) / step for side in (-1 - 1e-9, 1 + 1e-9)]  # a ray along a face counts
+    faces = [(side - start) / step for side in (-1, 1)]
     enters, leaves = np.minimum(*faces).max(-1), np.maximum(*faces).min(-1)
     return (leaves - (enters if layout.parallel else enters.clip(0))).clip(0)
 

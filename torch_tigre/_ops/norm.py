@@ -1,42 +1,56 @@
-"""An operator's norm, by Golub and Kahan's bidiagonalisation from a volume of ones."""
+"""An operator's norm, by Golub and Kahan's bidiagonalisation."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 import torch
 
+from .._core.arrays import on_host
+from .._core.constants import as_tensor
+
 Map = Callable[[torch.Tensor], torch.Tensor]
 
 
-def largest_singular_values(
-    forward: Map, transpose: Map, over_ranks: Map, ones: torch.Tensor, iterations: int
-) -> np.ndarray:
-    """One for each item of `ones`, which it overwrites. Each stops once a step adds under 1e-6.
+def norm(x: torch.Tensor) -> torch.Tensor:
+    """The L2 norm of each item. Rows are summed in float64, where a large one cannot overflow."""
+    rows = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    return torch.linalg.vector_norm(rows.double(), dim=(-3, -2), keepdim=True).to(x.dtype)
 
-    `over_ranks` stacks a value from each process that has some of the views.
+
+def largest_singular_values(
+    forward: Map, transpose: Map, data_norm: Map, x: torch.Tensor, iterations: int, vectors: bool
+) -> tuple[np.ndarray, torch.Tensor | None]:
+    """One for each item of the start `x`, and if asked, the images that they belong to.
+
+    An item stops once a step adds under 1e-6. With `vectors`, it goes on to rounding error, since
+    the error of a vector is the square root of its value's.
     """
-    batch = ones.shape[:-3]
-    x, y = ones.div_(math.sqrt(math.prod(ones.shape[-3:]))), ones.new_zeros(())
-    last = ones.new_zeros(())
-    bidiagonal = np.zeros((*batch, 1, 1))
+    batch, tiny = x.shape[:-3], torch.finfo(x.dtype).tiny
+    least_gain = 8 * torch.finfo(x.dtype).eps if vectors else 1e-6
+    x, y, length = x / norm(x), x.new_zeros(()), x.new_zeros(())
+    bidiagonal, basis = np.zeros((*batch, 1, 1)), []
     estimate, moving = np.zeros(batch), np.ones(batch, bool)
     for step in range(2 * iterations):
-        x, y = (transpose if step % 2 else forward)(x).addcmul_(y, last, value=-1), x
-        rows = torch.linalg.vector_norm(x, dim=-1)  # only these are copied to float64
-        length = torch.linalg.vector_norm(rows, dim=(-2, -1), dtype=torch.float64)
-        length = length if step % 2 else over_ranks(length).norm(dim=0)
+        basis += [x] * (vectors and step % 2 == 0)
+        x, y = torch.addcmul((transpose if step % 2 else forward)(x), y, length, value=-1), x
+        length = (norm if step % 2 else data_norm)(x)
+        if (lengths := on_host(length)) is None or not np.isfinite(lengths).all():
+            raise ValueError(
+                "The operator's norm must be finite, and cannot be read under vmap or in a CUDA "
+                "graph. Check the geometry for NaN and infinity. For ista and fista, pass hyper."
+            )
         bidiagonal = np.pad(bidiagonal, [(0, 0)] * len(batch) + [(0, 1)] * 2)
-        bidiagonal[..., -1, -2] = length.cpu().numpy()
-        if not np.isfinite(bidiagonal).all():
-            raise ValueError("The norm is not finite. Check the geometry for NaN and infinity.")
-        previous, estimate = (
-            estimate,
-            np.where(moving, np.linalg.eigvalsh(bidiagonal)[..., -1], estimate),
-        )
-        moving &= estimate - previous > 1e-6 * estimate
+        bidiagonal[..., -1, -2] = lengths.reshape(batch) * moving
+        previous, estimate = estimate, np.linalg.eigvalsh(bidiagonal)[..., -1]
+        moving &= estimate - previous > least_gain * estimate
         if not moving.any():
             break
-        last = length.to(x.dtype)[..., None, None, None]
-        x /= last.clamp(min=torch.finfo(x.dtype).tiny)
-    return estimate
+        x /= length.clamp(min=tiny)
+    if not vectors:
+        return estimate, None
+    parts = as_tensor(
+        np.linalg.eigh(bidiagonal)[1][..., ::2, -1, None, None, None], x.device, x.dtype
+    )
+    return estimate, sum(
+        v * part for v, part in zip(basis, parts.unbind(-4), strict=False)
+    ).detach()  # type: ignore[union-attr]

@@ -64,7 +64,7 @@ def reconstruct(
     if isinstance(cutoff, bool) or not isinstance(cutoff, _NUMBERS) or not 0 < float(cutoff) <= 1:
         raise ValueError(f"cutoff must be a fraction of Nyquist, in (0, 1]; got {cutoff!r}.")
     named = window if isinstance(window, str) else None
-    switches = _switch("parker", parker), _switch("dowang", dowang)
+    switches = switch("parker", parker), switch("dowang", dowang)
     pad, mask = flag("pad", pad), flag("mask", mask)
     named = None if pad else named  # the filter that pads is not linear, so it is torch's own
     prefilter = Prefilter(named, float(cutoff), *switches, views)
@@ -131,7 +131,7 @@ def checked_window(window: Any) -> str | torch.Tensor:
     return window
 
 
-def _switch(name: str, value: Any) -> bool | None:
+def switch(name: str, value: Any) -> bool | None:
     if value is not None and not (np.isscalar(value) and value in (0, 1)):
         raise ValueError(f"{name} must be True, False, or None to follow the scan; got {value!r}.")
     return None if value is None else bool(value)

@@ -1,5 +1,6 @@
 """Reconstruction methods, with TIGRE's names and keywords. See docs/algorithms.md."""
 
+from .consistency import prox
 from .presets import (
     asd_pocs,
     awasd_pocs,
@@ -17,6 +18,7 @@ from .presets import (
     sart_tv,
     sirt,
 )
+from .protocol import Operator as Operator  # a type, and no method
 from .single_pass_algorithms import fbp, fdk
 
 __all__ = [
@@ -34,6 +36,7 @@ __all__ = [
     "os_awasd_pocs",
     "ossart",
     "ossart_tv",
+    "prox",
     "sart",
     "sart_tv",
     "sirt",

@@ -13,22 +13,22 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from .._adapters import Projector2D
 from .._compat.torch_internals import untraced
-from .._core import arrays
-from .._execution import placement
-from .._ops import broadcasting, operators
 from .._quality import Measure_Quality
-from ..distributed import ShardedProjector
-from ..errors import whole_number
-from ..projector import Projector
-from . import items, keywords, sampling, starts
+from ..errors import flag, whole_number
+from . import items, keywords, padding, starts
+from .problem import Problem
 from .subsets import ALL
+from .system import System
 
 Core = Callable[..., Iterator[torch.Tensor]]
 
 SHARED = {
     "init": None,
+    "weights": None,
+    "tol": None,
+    "pad": False,
+    "check_data": True,
     "computel2": False,
     "Quameasopts": None,
     "verbose": True,
@@ -37,16 +37,19 @@ SHARED = {
     "compute_on": None,
     "max_memory": None,
 }
-_COPIES = 8  # of the volumes and projections, which no method exceeds by much
 
 _ARGUMENTS = """
 
 Args:
     proj: (..., views, nv, nu). A tensor, a CuPy array or a NumPy array.
-    geo, angles: as for `Ax`. `geo` may be a `Projector` or its `as_2d()`, with `angles=None`.
+    geo, angles: as for `Ax`. `geo` may be a `Projector` or any `Operator`, with `angles=None`.
     gpuids, compute_on, max_memory: as for `Ax`. The last two keep the iterates on the host.
-    niter: the number of iterations.
+    niter: the most iterations.
     init: None, "FDK", "multigrid", or an image.
+    weights: how much each ray counts. Where that is 0 or False, its data may be NaN.
+    tol: stop once an iteration changes the image by under this fraction of its norm.
+    pad: solve on a volume that holds all that the rays cross, and return the part asked for.
+    check_data: look at the data once for faults, which waits for a GPU.
     computel2: record |A x - proj| after each iteration.
     Quameasopts: record these measures of `Measure_Quality` between successive images.
     verbose: show a progress bar.
@@ -68,59 +71,60 @@ class Method(Protocol):
     ) -> Any: ...
 
 
-def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fixed: Any) -> Method:
-    """The public function for `core`, with some keywords fixed and the others passed on."""
+def preset(
+    name: str,
+    summary: str,
+    core: Core,
+    *,
+    positive: bool = False,
+    finish: Callable[..., torch.Tensor] | None = None,
+    **fixed: Any,
+) -> Method:
+    """The public function for `core`, with some keywords fixed and the others passed on.
+
+    `positive` is as for `starts.start`, and `finish` has the form of `krylov.settled`.
+    """
     own = {key: value for key, value in (core.__kwdefaults__ or {}).items() if key not in fixed}
     defaults = own | SHARED
 
-    @untraced
     def method(proj: Any, geo: Any, angles: Any = None, niter: Any = None, **given: Any) -> Any:
-        if isinstance(geo, Projector2D):
-            return _in_2d(method, proj, geo, angles, niter, given)
-        A: Any = keywords.projector(geo, angles, given)
-        sharded = isinstance(A, ShardedProjector)
-        if sharded and (own | fixed).get("blocksize", ALL) is not ALL:
+        off = {"check_data": False} if torch.compiler.is_compiling() else {}
+        return solve(proj, geo, angles, niter, given | off)
+
+    @untraced
+    def solve(proj: Any, geo: Any, angles: Any, niter: Any, given: dict[str, Any]) -> Any:
+        problem = Problem(proj, geo, angles, given)
+        asked = problem.system
+        if asked.is_sharded and (own | fixed).get("blocksize", ALL) is not ALL:
             raise TypeError(
                 f"{name}() visits subsets of the views in turn, so geo cannot be a "
                 "ShardedProjector. Use a method that takes all views at once, such as sirt or cgls."
             )
-        implied = {"noneg": positive, "blocksize": A.range_shape[0], "restart": False}
+        implied = {"noneg": positive, "blocksize": asked.range_shape[0], "restart": False}
         implied |= {key: value for key, value in fixed.items() if isinstance(value, int)}
         keywords.check_unused(name, given, defaults, implied)
         options: dict[str, Any] = defaults | given
-        niter = whole_number("niter", niter)
-        callback: Any = options["callback"]
-        if callback is not None and not callable(callback):
-            raise TypeError(f"callback must be a function of (iteration, image); got {callback!r}.")
-        recorder = _Recorder(options["computel2"], options["Quameasopts"])
-        verbose = options["verbose"] and not (sharded and A.views.start)  # one rank's bar will do
+        niter, pads = whole_number("niter", niter), flag("pad", options["pad"])
+        loop, settings = _Loop(name, problem, options), {key: options[key] for key in own}
 
-        def stops(iteration: int, x: torch.Tensor) -> bool:
-            image = arrays.apply(lambda _: x.clone(), proj[..., :1, :1, :1], [])  # of proj's kind
-            answer = callback(iteration, image)  # a plot's handle, say, does not mean "stop"
-            return (answer.item() if getattr(answer, "shape", None) == () else answer) is True
+        def run(A: System, y: torch.Tensor) -> Any:
+            A, init = padding.grown(A, y.device) if pads else A, options["init"]
+            if str(options.get("backprojection_type", "matched")).lower() == "matched" and (
+                survey := A.survey(may_wait=False)
+            ):
+                survey.check_sampling()
+            if init is not None and not isinstance(init, str):
+                init = problem.image("init", init, y)
+                starts.check(init, y, asked.domain_shape)
+                init = padding.continued(init, A.domain_shape)
+            start = starts.start(A, y, init, positive)
+            x = loop.run(A, y, start, core(A, y, start, **fixed, **settings), niter)
+            if finish:
+                x = finish(A, y, start, x, niter, problem.checks_data, **settings)
+            x = problem.as_given(padding.cropped(x, asked.domain_shape).contiguous())
+            return (x, loop.recorder.table(y, niter)) if loop.recorder.wanted else x
 
-        def run(y: torch.Tensor, places: placement.Placement | None) -> Any:
-            y = operators.checked_projections(y, A.range_shape)
-            y = y.expand(*broadcasting.batch_with(y, A.batch_shape), *A.range_shape)
-            B = A._placed(placement.without_bar(places))
-            if str(options.get("backprojection_type", "matched")).lower() == "matched":
-                sampling.check(B)
-            x = starts.start(B, y, options["init"], positive)
-            images = core(B, y, x, **fixed, **{key: options[key] for key in own})
-            with tqdm(desc=name, total=niter, disable=not verbose) as bar:
-                for iteration, image in enumerate(itertools.islice(images, niter), 1):
-                    recorder.add(B, y, image, x)
-                    x = image
-                    if verbose and x.is_cuda:  # or the bar would count launches
-                        torch.cuda.current_stream(x.device).synchronize()
-                    bar.update()
-                    stop = callback is not None and stops(iteration, x)
-                    if B._from_each_rank(x.new_tensor(stop)).any() if sharded else stop:
-                        break
-            return (x, recorder.table(y, niter)) if recorder.wanted else x
-
-        return A._on_any_array(run, proj, _COPIES)
+        return problem.solve(run, pads)
 
     method.__name__ = method.__qualname__ = name
     method.__module__, method.__doc__ = __package__, summary + _ARGUMENTS
@@ -135,36 +139,72 @@ def preset(name: str, summary: str, core: Core, *, positive: bool = False, **fix
     return method
 
 
-def _in_2d(
-    method: Method, proj: Any, A: Projector2D, angles: Any, niter: Any, given: dict[str, Any]
-) -> Any:
-    """The method for `A.as_2d()`, whose images and sinograms have no axes of length 1."""
-    init, callback, options = given.get("init"), given.get("callback"), dict(given)
-    if hasattr(init, "shape"):
-        options["init"] = A._as_volumes(init)
-    if callable(callback):
-        options["callback"] = lambda iteration, image: callback(iteration, image[..., 0, :, :])
-    result = method(A._as_projections(proj), A.projector, angles, niter, **options)
-    return (
-        (result[0][..., 0, :, :], result[1]) if isinstance(result, tuple) else result[..., 0, :, :]
-    )
+class _Loop:
+    """Runs the iterations, with the keywords that watch them and stop them."""
+
+    def __init__(self, name: str, problem: Problem, options: dict[str, Any]) -> None:
+        self.name, self.problem, self.callback = name, problem, options["callback"]
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(
+                f"callback must be a function of (iteration, image); got {self.callback!r}."
+            )
+        self.tol, self.shape = keywords.tolerance(options["tol"]), problem.system.domain_shape
+        self.recorder = _Recorder(options["computel2"], options["Quameasopts"], self.shape)
+        views = getattr(problem.system.given, "views", None)  # one rank's bar will do
+        self.verbose = options["verbose"] and not (isinstance(views, slice) and views.start)
+
+    def run(
+        self,
+        A: System,
+        y: torch.Tensor,
+        x: torch.Tensor,
+        images: Iterator[torch.Tensor],
+        niter: int,
+    ) -> torch.Tensor:
+        done = None
+        with tqdm(desc=self.name, total=niter, disable=not self.verbose) as bar:
+            for iteration, image in enumerate(itertools.islice(images, niter), 1):
+                if self.tol is not None:
+                    image = image if done is None else torch.where(done, x, image)
+                    done = items.norm((image - x).detach()) <= self.tol * items.norm(image.detach())
+                self.recorder.add(A, y, image, x)
+                x = image
+                if self.verbose and x.is_cuda:  # or the bar would count launches
+                    torch.cuda.current_stream(x.device).synchronize()
+                bar.update()
+                if self._is_stopped(A, iteration, x) or (done is not None and items.all_are(done)):
+                    break
+        return x
+
+    def _is_stopped(self, A: System, iteration: int, x: torch.Tensor) -> bool:
+        stop = False
+        if self.callback is not None:
+            answer = self.callback(
+                iteration, self.problem.copy_for_caller(padding.cropped(x, self.shape))
+            )
+            # A plot's handle, say, does not mean "stop".
+            stop = (answer.item() if getattr(answer, "shape", None) == () else answer) is True
+        return bool(A.from_each_rank(x.new_tensor(stop)).any()) if A.is_sharded else stop
 
 
 class _Recorder:
     """What `computel2` and `Quameasopts` ask for: a column an iteration, kept on the device."""
 
-    def __init__(self, l2: Any, measures: Any) -> None:
+    def __init__(self, l2: Any, measures: Any, shape: tuple[int, ...]) -> None:
+        self.shape = shape  # of the part of the volume that is measured
         self.l2, self.wanted = bool(l2), bool(l2) or measures is not None
         self.measures = [] if measures is None else np.atleast_1d(measures).tolist()
         self.columns: list[torch.Tensor] = []
         if self.measures:  # a misspelt one fails before any work
             Measure_Quality(np.arange(2), np.arange(2), self.measures)
 
-    def add(self, A: Projector, y: torch.Tensor, x: torch.Tensor, previous: torch.Tensor) -> None:
+    def add(self, A: System, y: torch.Tensor, x: torch.Tensor, previous: torch.Tensor) -> None:
         if not (self.wanted and y.numel()):
             return
-        rows = [items.data_norm(A, A(x.detach()) - y.detach()).reshape(-1, 1)] if self.l2 else []
-        x, previous = (t.detach().reshape(-1, *t.shape[-3:]) for t in (x, previous))
+        rows = [A.norm(A(x.detach()) - y.detach()).reshape(-1, 1)] if self.l2 else []
+        x, previous = (
+            padding.cropped(t.detach(), self.shape).reshape(-1, *self.shape) for t in (x, previous)
+        )
         rows.append(x.new_empty(len(x), 0))
         if self.measures:
             values = [

@@ -9,24 +9,34 @@ import torch
 from .._core import arrays
 from .._core.constants import as_tensor
 from .._geometry.fields import is_live
-from ..projector import Projector
+from .._ops.norm import norm as norm
+
+AXES = (-3, -2, -1)  # of one item
 
 
-def norm(x: torch.Tensor) -> torch.Tensor:
-    """The L2 norm. Rows are summed in float64, where a large volume cannot overflow."""
-    rows = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-    return torch.linalg.vector_norm(rows.double(), dim=(-3, -2), keepdim=True).to(x.dtype)
+def total(x: torch.Tensor) -> torch.Tensor:
+    """The sum, in float64."""
+    return x.sum(-1, keepdim=True).sum((-3, -2), keepdim=True, dtype=torch.float64)
 
 
-def data_norm(A: Projector, y: torch.Tensor) -> torch.Tensor:
-    """The L2 norm of projections, over all the processes that have some of their views."""
-    shares = A._from_each_rank(norm(y))
-    return shares[0] if len(shares) == 1 else shares.double().norm(dim=0).to(y.dtype)
+def dot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return total(a * b).to(a.dtype)
 
 
-def data_max(A: Projector, y: torch.Tensor) -> torch.Tensor:
-    """Their largest value, likewise, for use on this process's views."""
-    return A._for_own_views(A._from_each_rank(y.amax((-3, -2, -1), keepdim=True)).amax(0))
+def root(x: torch.Tensor) -> torch.Tensor:
+    """The square root, with a gradient of 0 at 0, as a norm has."""
+    return x.masked_fill(x == 0, 1).sqrt().masked_fill(x == 0, 0)
+
+
+def all_are(marks: torch.Tensor) -> bool:
+    """Whether every item is known to be marked. It waits for a GPU, where that is allowed."""
+    return bool(arrays.on_host(marks.all()))
+
+
+def views_of(y: torch.Tensor, views: list[int]) -> torch.Tensor:
+    if views == list(range(views[0], views[0] + len(views))):
+        return y.narrow(-3, views[0], len(views))
+    return y.index_select(-3, as_tensor(np.array(views), y.device, torch.int64))
 
 
 def ratio(a: torch.Tensor | float, b: torch.Tensor) -> torch.Tensor:
@@ -37,13 +47,12 @@ def ratio(a: torch.Tensor | float, b: torch.Tensor) -> torch.Tensor:
 
 def inverse_coverage(sums: torch.Tensor) -> torch.Tensor:
     """1 over a backprojection of ones, and 0 for voxels that it misses, to rounding error."""
-    return sums.masked_fill_(
-        sums <= 1e-5 * sums.mean((-3, -2, -1), keepdim=True), torch.inf
-    ).reciprocal_()
+    return sums.masked_fill(sums <= 1e-5 * sums.mean(AXES, keepdim=True), torch.inf).reciprocal_()
 
 
 def tensor(name: str, value: Any, like: torch.Tensor) -> torch.Tensor:
     """Numbers of any kind, with the dtype and device of `like`. It may be `value` itself."""
+    arrays.refuse_mask(name, value, "Replace them, as with .filled().")
     try:
         if isinstance(value, np.ndarray | list | tuple | Real):
             value = arrays.from_numpy(np.asarray(value))

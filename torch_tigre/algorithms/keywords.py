@@ -1,14 +1,15 @@
 """What the public functions share: the scan as a `Projector`, and keywords that they do not use."""
 
 from collections.abc import Collection
+from numbers import Real
 from typing import Any
 
-import torch
-
+from .._adapters import Projector2D
 from .._geometry.vector_geometry import VectorGeometry
 from ..errors import suggestion, warn
 from ..functional import projector_in
 from ..projector import Projector
+from . import protocol
 
 # Every keyword that TIGRE's methods read. Scripts often pass one set to several methods.
 TIGRE = frozenset(
@@ -46,18 +47,32 @@ def check_unused(
 PLACES = {"gpuids": None, "compute_on": None, "max_memory": None, "progress": False}
 
 
-def projector(geo: Any, angles: Any, given: dict[str, Any]) -> Projector:
+def operator(geo: Any, angles: Any, given: dict[str, Any]) -> Any:
     """The scan, placed as the keywords say. They override a `Projector`'s own."""
     places: dict[str, Any] = {key: given.get(key, default) for key, default in PLACES.items()}
-    if not isinstance(geo, Projector):
-        if isinstance(geo, torch.nn.Module) and angles is None:
-            raise TypeError(
-                f"geo must be a geometry or a Projector; got a {type(geo).__name__}. For a scanner "
-                "of your own, subclass Projector."
-            )
-        if angles is None and not isinstance(geo, VectorGeometry):
+    if isinstance(geo, Projector | Projector2D):
+        return projector_in(geo, angles, **places)
+    if angles is None and protocol.is_meant_as_one(geo):
+        protocol.check(geo)
+        for key in (key for key, default in PLACES.items() if places[key] is not default):
             raise ValueError(
-                "angles must be given unless geo is a Projector or a VectorGeometry; got None."
+                f"{key} applies to a geometry or a Projector; got a {type(geo).__name__}, which "
+                "is called on the data's own device. Leave it out."
             )
-        return Projector(geo, angles, **places)
-    return projector_in(geo, angles, **places)
+        return geo
+    if angles is None and not isinstance(geo, VectorGeometry):
+        raise ValueError(
+            "angles must be given unless geo is an operator or a VectorGeometry; got None."
+        )
+    return Projector(geo, angles, **places)
+
+
+def tolerance(tol: Any) -> float | None:
+    number = tol.item() if getattr(tol, "shape", None) == () else tol
+    if number is not None and (
+        isinstance(number, bool) or not isinstance(number, Real) or not 0 <= float(number) < 1
+    ):
+        raise ValueError(
+            f"tol must be a fraction from 0 up to 1, such as 1e-4, or None; got {tol!r}."
+        )
+    return None if number is None else float(number)

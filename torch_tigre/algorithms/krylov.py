@@ -9,35 +9,44 @@ from typing import Any
 
 import torch
 
-from ..projector import Projector
+from .._geometry.fields import has_derivative
+from ..errors import flag
 from . import items
-from .items import data_norm, norm, ratio
+from .implicit import Solver, with_exact_derivatives
+from .items import dot, norm, ratio
+from .system import System
 
 
-def cgls_core(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.Tensor]:
+def cgls_core(
+    A: System, y: torch.Tensor, x: torch.Tensor, *, reorthogonalise: bool | None = None
+) -> Iterator[torch.Tensor]:
     """CGLS (Hestenes and Stiefel, 1952)."""
     residual = y - A(x)
     direction = A.T(residual)
     slope = norm(direction)
-    progress = _Progress(A, y, slope)
+    progress, basis = _Progress(A, y, slope), _Basis(reorthogonalise, direction)
+    basis.add(direction, slope)
     while True:
         image = A(direction)
-        length = data_norm(A, image)
+        length = A.norm(image)
         step = ratio(slope, length) ** 2 * progress.moving
         x = torch.addcmul(x, direction, step)
         yield x
-        residual = torch.addcmul(residual, image, A._for_own_views(step), value=-1)
-        gradient = A.T(residual)
+        residual = torch.addcmul(residual, image, A.for_own_views(step), value=-1)
+        gradient = basis.square_to_it(A.T(residual))
         previous, slope = slope, norm(gradient)
-        progress.update(ratio(length, norm(direction)), data_norm(A, residual), slope)
+        basis.add(gradient, slope)
+        progress.update(ratio(length, norm(direction)), A.norm(residual), slope)
         direction = torch.addcmul(
             gradient, direction, ratio(slope, previous) ** 2 * progress.moving
         )
 
 
-def lsqr_core(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.Tensor]:
+def lsqr_core(
+    A: System, y: torch.Tensor, x: torch.Tensor, *, reorthogonalise: bool | None = None
+) -> Iterator[torch.Tensor]:
     """LSQR (Paige and Saunders, 1982), in its paper's symbols."""
-    basis = _bidiagonalise(A, y - A(x))
+    basis = _bidiagonalise(A, y - A(x), reorthogonalise)
     phi_bar, rho_bar, w = next(basis)
     progress = _Progress(A, y, rho_bar)
     for beta, alpha, v in basis:
@@ -50,11 +59,16 @@ def lsqr_core(A: Projector, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.
 
 
 def lsmr_core(
-    A: Projector, y: torch.Tensor, x: torch.Tensor, *, lmbda: Any = 1
+    A: System,
+    y: torch.Tensor,
+    x: torch.Tensor,
+    *,
+    lmbda: Any = None,
+    reorthogonalise: bool | None = None,
 ) -> Iterator[torch.Tensor]:
     """LSMR (Fong and Saunders, 2011), likewise. It minimises |A x - y|² + lmbda² |x - start|²."""
-    damping = items.parameter("lmbda", lmbda, y, "0 or more")
-    basis = _bidiagonalise(A, y - A(x))
+    damping = _damping(A, y, lmbda)
+    basis = _bidiagonalise(A, y - A(x), reorthogonalise)
     residual, alpha_bar, h = next(basis)
     zeta_bar, h_bar = alpha_bar * residual, torch.zeros_like(h)
     rho = rho_bar = c_bar = torch.ones_like(residual)
@@ -74,12 +88,70 @@ def lsmr_core(
         h = torch.addcmul(v, h, ratio(theta, rho) * progress.moving, value=-1)
 
 
+def _damping(A: System, y: torch.Tensor, lmbda: Any) -> torch.Tensor:
+    if lmbda is None:  # TIGRE's 1, in voxels
+        return A.unit_of_penalty(y).sqrt()
+    return items.parameter("lmbda", lmbda, y, "0 or more")
+
+
+def settled(
+    A: System,
+    y: torch.Tensor,
+    start: torch.Tensor,
+    x: torch.Tensor,
+    niter: int,
+    may_wait: bool,
+    *,
+    lmbda: Any = 0,
+    **_: Any,
+) -> torch.Tensor:
+    """The result `x`, with the solution's derivatives for the items that have reached it.
+
+    Their own iterations may have ended early, as when the start fits, and then say nothing of how
+    other data would move the result.
+    """
+    damping = _damping(A, y, lmbda) ** 2
+    if not (niter and has_derivative(x)):
+        return x
+    with torch.no_grad():
+        image, ones = A(x), torch.ones_like(x)
+        gain = torch.maximum(ratio(A.norm(image), norm(x)), A.norm(A(ones)) / norm(ones))
+        slope = norm(torch.addcmul(A.T(y - image), start - x, damping))
+        converged = slope <= 8 * torch.finfo(y.dtype).eps * gain * A.norm(y)
+    if (may_wait or x.is_cpu) and items.all_are(~converged):
+        return x
+    solver = Solver(A, niter, may_wait=may_wait, by_residuals=True)
+    return with_exact_derivatives(x, y, start, damping, solver, converged)
+
+
+class _Basis:
+    """The images that span the subspace so far, if each new one is to be made square to them.
+
+    Rounding soon spoils their right angles. That only delays the iterates by a step or so, but it
+    ruins their derivatives. So by default they are kept if the `first` has a derivative.
+    """
+
+    def __init__(self, wanted: bool | None, first: torch.Tensor) -> None:
+        self.is_kept = has_derivative(first) if wanted is None else flag("reorthogonalise", wanted)
+        self.units: list[torch.Tensor] = []
+
+    def add(self, x: torch.Tensor, length: torch.Tensor) -> None:
+        if self.is_kept:
+            self.units.append(x * ratio(1, length))
+
+    def square_to_it(self, x: torch.Tensor) -> torch.Tensor:
+        # Each overlap is that of the first x, so autograd keeps no volume for any but that.
+        for unit, overlap in [(unit, dot(unit, x)) for unit in self.units]:
+            x = torch.addcmul(x, unit, overlap, value=-1)
+        return x
+
+
 class _Progress:
     """Paige and Saunders's two stopping rules, at the precision of the data."""
 
-    def __init__(self, A: Projector, y: torch.Tensor, slope: torch.Tensor) -> None:
+    def __init__(self, A: System, y: torch.Tensor, slope: torch.Tensor) -> None:
         self.precision = 4 * torch.finfo(y.dtype).eps
-        self.size, self.gain = data_norm(A, y.detach()), torch.zeros_like(slope)
+        self.size, self.gain = A.norm(y.detach()), torch.zeros_like(slope)
         self.moving = slope != 0
 
     def update(self, gain: torch.Tensor, residual: torch.Tensor, slope: torch.Tensor) -> None:
@@ -90,18 +162,23 @@ class _Progress:
         self.moving = self.moving & ~(solved | stationary)
 
 
-def _bidiagonalise(A: Projector, u: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+def _bidiagonalise(
+    A: System, u: torch.Tensor, reorthogonalise: bool | None
+) -> Iterator[tuple[torch.Tensor, ...]]:
     """Golub and Kahan's β, α and v."""
-    beta = data_norm(A, u)
-    u = u * A._for_own_views(ratio(1, beta))
+    beta = A.norm(u)
+    u = u * A.for_own_views(ratio(1, beta))
     v = A.T(u)
+    basis = _Basis(reorthogonalise, v)
     while True:
+        v = basis.square_to_it(v)
         alpha = norm(v)
+        basis.add(v, alpha)
         v = v * ratio(1, alpha)
         yield beta, alpha, v
-        u = torch.addcmul(A(v), u, A._for_own_views(alpha), value=-1)
-        beta = data_norm(A, u)
-        u = u * A._for_own_views(ratio(1, beta))
+        u = torch.addcmul(A(v), u, A.for_own_views(alpha), value=-1)
+        beta = A.norm(u)
+        u = u * A.for_own_views(ratio(1, beta))
         v = torch.addcmul(A.T(u), v, beta, value=-1)
 
 

@@ -1,23 +1,23 @@
 """ASD-POCS (Sidky and Pan, 2008), and its adaptive-weighted form (Liu, Ma, Fan and Liang, 2012)."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from .. import variation
-from ..errors import ScanWarning, whole_number
-from ..projector import Projector
-from . import items
+from ..errors import whole_number, without_scan_warnings
+from . import items, starts
 from .algebraic import Sweep
 from .items import norm, ratio
+from .system import System
 
 SMOOTHING = 1e-6  # of TV's kink at zero, as a fraction of the image's largest value
+DELTA = -0.005  # TIGRE's, for voxels of 1 or more
 
 
 def pocs_core(
-    A: Projector,
+    A: System,
     y: torch.Tensor,
     x: torch.Tensor,
     *,
@@ -26,13 +26,14 @@ def pocs_core(
     lmbda: Any = 1,
     lmbda_red: Any = 1,
     noneg: bool = True,
-    backprojection_type: str = "FDK",
+    backprojection_type: str | None = None,
     tviter: int = 20,
     alpha: Any = 0.002,
     alpha_red: Any = 0.95,
     rmax: Any = 0.95,
     maxl2err: Any = None,
-    delta: Any = -0.005,
+    delta: Any = None,
+    adaptive: bool = True,
 ) -> Iterator[torch.Tensor]:
     """Sweeps towards the data, each followed by descent on TV that shortens when it undoes them."""
     lmbda, lmbda_red = (
@@ -41,12 +42,14 @@ def pocs_core(
     )
     alpha = items.parameter("alpha", alpha, y, "0 or more")
     alpha_red, rmax = items.parameter("alpha_red", alpha_red, y), items.parameter("rmax", rmax, y)
-    delta = None if delta is None else items.parameter("delta", delta, y, "other than 0")
+    # Attenuation for each unit of length rises as the unit does, and the edges to spare with it.
+    delta = DELTA / min(1, A.voxel_size) if delta is None else delta
+    delta = items.parameter("delta", delta, y, "other than 0") if adaptive else None
     tviter = whole_number("tviter", tviter)
     if maxl2err is None:
-        with warnings.catch_warnings():  # FDK only sets a scale here, so it need not suit the scan
-            warnings.simplefilter("ignore", ScanWarning)
-            tolerance = 0.2 * norm(A(A.fdk(y, filter="ram_lak")) - y)
+        with without_scan_warnings():  # FDK only sets a scale here, so it need not suit the scan
+            direct = starts.direct(A, y, filter="ram_lak")
+        tolerance = 0.0 if direct is None else 0.2 * A.norm(A(direct) - y)
     else:
         tolerance = items.parameter("maxl2err", maxl2err, y, "0 or more")
     sweep = Sweep(A, y, noneg, blocksize, OrderStrategy, backprojection_type)
@@ -54,7 +57,7 @@ def pocs_core(
     step, done = None, torch.zeros_like(lmbda, dtype=torch.bool)
     while True:
         fitted = sweep(x, lmbda)
-        fits = norm(A(fitted) - y) <= tolerance
+        fits = A.norm(A(fitted) - y) <= tolerance
         by_data = fitted - x
         data_change = norm(by_data)
         step = alpha * data_change if step is None else step
@@ -70,7 +73,7 @@ def pocs_core(
         # At the solution, the two pull in opposite directions.
         overlap = (by_tv * by_data).sum((-3, -2, -1), keepdim=True)
         done = done | (fits & (overlap < -0.99 * tv_change * data_change)) | (lmbda < 0.005)
-        if done.all():
+        if items.all_are(done):
             return
 
 
@@ -78,6 +81,7 @@ def _descend(
     x: torch.Tensor, step: torch.Tensor, iterations: int, delta: torch.Tensor | None
 ) -> torch.Tensor:
     smoothing = SMOOTHING * x.abs().amax((-3, -2, -1), keepdim=True)
+    smoothing = smoothing.masked_fill(smoothing == 0, 1)  # an empty image has no slope at any
     for _ in range(iterations):
         slope = variation.gradient(x, smoothing, delta)
         x = torch.addcmul(x, slope, ratio(step, norm(slope)), value=-1)

@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from .. import functional
+import torch
+
+from .. import _inspection, functional
 from .._core.arrays import Array
+from ..errors import flag
 from . import keywords
 
 
@@ -16,24 +19,35 @@ def fdk(
     cutoff: float = 1.0,
     parker: bool | None = None,
     dowang: bool | None = None,
+    pad: bool = False,
+    mask: bool = False,
+    check_data: bool = True,
     gpuids: Any = None,
     compute_on: Any = None,
     max_memory: float | None = None,
     progress: bool = False,
     **unused: Any,
 ) -> Array:
-    """As `torch_tigre.fdk`, but it also takes the keywords of TIGRE's other methods."""
+    """As `torch_tigre.fdk`, but it also takes the keywords of TIGRE's other methods.
+
+    With `check_data` it looks at data of any kind for faults, which waits for a GPU.
+    """
     options: dict[str, Any] = {
         "filter": filter,
         "cutoff": cutoff,
         "parker": parker,
         "dowang": dowang,
+        "pad": pad,
+        "mask": mask,
     }
     places: dict[str, Any] = dict(
         zip(keywords.PLACES, (gpuids, compute_on, max_memory, progress), strict=True)
     )
-    keywords.check_unused("fdk", unused, [*options, *places], {"verbose": False})
-    return functional.fdk(proj, geo, angles, **options, **places)
+    keywords.check_unused("fdk", unused, [*options, "check_data", *places], {"verbose": False})
+    if torch.compiler.is_compiling():
+        return functional.fdk(proj, geo, angles, **options, **places)
+    with _inspection.of_every_kind(flag("check_data", check_data)):
+        return functional.fdk(proj, geo, angles, **options, **places)
 
 
 fbp = fdk

@@ -6,23 +6,26 @@ import numpy as np
 import torch
 
 from .._core.constants import as_tensor
-from .._core.scan import View
+from .._core.scan import View, pick_each
 from .._geometry.fields import numbers
-from ..errors import one_of, whole_number
+from ..errors import one_of
 from ..projector import Projector
+from .system import System
 
-STRATEGIES = ("ordered", "random", "random2", "angularDistance")
+STRATEGIES = ("ordered", "random", "random2", "angularDistance", "interleaved")
 ALL = object()  # as a blocksize
+_GOLDEN = (3 - 5**0.5) / 2
 
 
-def blocks(A: Projector, blocksize: Any, strategy: Any) -> list[list[int]]:
+def blocks(A: System, size: int, strategy: Any) -> list[list[int]]:
     """The views of each subset."""
     views = A.range_shape[0]
     strategy = _strategy(strategy)
-    size = views if blocksize is ALL else whole_number("blocksize", blocksize, 1)
     order = list(range(views))
     if strategy == "random2":
         order = _shuffled(order)
+    elif strategy == "interleaved":  # each view lies 0.38 of the list beyond the last
+        order = (np.arange(views) * _GOLDEN % 1).argsort().argsort().tolist()
     elif strategy == "angularDistance":
         order = _spread(_central_rays(A))
     parts = [order[start : start + size] for start in range(0, views, size)]
@@ -34,33 +37,42 @@ def _shuffled(things: list[Any]) -> list[Any]:
 
 
 def each_in_its_order(
-    A: Projector, y: torch.Tensor, strategy: Any
-) -> tuple[Projector, torch.Tensor, Any]:
+    A: System, y: torch.Tensor, strategy: Any
+) -> tuple[System, torch.Tensor, Any]:
     """The same problem, in a form in which one strategy suits every scan of a batch.
 
     Only "angularDistance" depends on the scan. Each scan's views are then put in its own order.
     """
     if not A.batch_shape or _strategy(strategy) != "angularDistance":
         return A, y, strategy
-    if type(A).__getitem__ is not Projector.__getitem__:
+    rays = _central_rays(A)
+    if type(A.given).__getitem__ is not Projector.__getitem__:
         raise ValueError(
             f"OrderStrategy='angularDistance' gives each scan of a batch its own order, which "
-            f"{type(A).__name__}.__getitem__ cannot follow. Use 'random2', or solve scan by scan."
+            f"{type(A.given).__name__}.__getitem__ cannot follow. Use 'random2', or solve scan "
+            "by scan."
         )
-    rays = _central_rays(A)
     orders = np.reshape([_spread(r) for r in rays.reshape(-1, *rays.shape[-2:])], rays.shape[:-1])
     index = as_tensor(orders[..., None, None], y.device, torch.int64)
-    return A._reordered(orders, y.device), y.gather(-3, index.expand(y.shape)), "ordered"
+    scan, index = A.scan(y.device), index.expand(y.shape)
+    projector = A.given._with_scan(scan.with_vectors(pick_each(scan.vectors, orders)))
+    weights = None if A.weights is None else A.weights.expand(y.shape).gather(-3, index)
+    return System(projector, weights), y.gather(-3, index), "ordered"
 
 
 def _strategy(given: Any) -> str:
-    return "ordered" if given is None else one_of("OrderStrategy", given, STRATEGIES)
+    return one_of("OrderStrategy", given, STRATEGIES)
 
 
-def _central_rays(A: Projector) -> np.ndarray:
+def _central_rays(A: System) -> np.ndarray:
     """(..., views, 3), at the present angles. It waits for those on a GPU."""
+    if A.projector is None:
+        raise ValueError(
+            f"OrderStrategy='angularDistance' needs a Projector's angles; got a "
+            f"{type(A.given).__name__}. Use 'interleaved'."
+        )
     with torch.no_grad():
-        scan = A._scan()
+        scan = A.scan()
     w = View.of(numbers("angles", scan.vectors))
     return (w.source if scan.layout.parallel else w.pivot - w.source).unit().stacked()
 

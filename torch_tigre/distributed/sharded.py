@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .. import _inspection
 from .._compat.torch_internals import untraced
 from .._core.scan import Scan
 from .._execution.placement import Placement
@@ -92,6 +93,9 @@ class ShardedProjector(Projector):
             return self._source
         return self._source.derived(_of_views, views.start, views.stop)
 
+    def _whole_scan(self, data: torch.device | None = None) -> Scan:
+        return self._source
+
     rays = untraced(Projector.rays)  # a graph would know the whole scan alone
 
     def _on_any_array(self, function: Any, x: Any, copies: float = 2.5) -> Any:
@@ -107,8 +111,10 @@ class ShardedProjector(Projector):
             )
 
         def run(tensor: torch.Tensor, places: Placement | None) -> torch.Tensor:
+            if _inspection.is_wanted(x):
+                _inspection.check_input(operator, tensor, self._scan(), arguments)
             if operator is operators.project:
-                return operator(self._for_own_views(tensor), self._scan(), places, *arguments)
+                return operator(self.for_own_views(tensor), self._scan(), places, *arguments)
             views = self.views
             if tensor.shape[-3:] == self._source.projection_shape != self.range_shape:
                 raise ValueError(
@@ -120,7 +126,7 @@ class ShardedProjector(Projector):
             else:
                 window, *options = arguments
                 if isinstance(window, torch.Tensor):  # one device's thread makes all the sums
-                    window = self._for_own_views(
+                    window = self.for_own_views(
                         window.to(tensor.device, non_blocking=window.is_cpu)
                     )
                 ends = views.start, views.stop
@@ -129,13 +135,18 @@ class ShardedProjector(Projector):
 
         return self._on_any_array(run, x)
 
-    def _for_own_views(self, value: torch.Tensor) -> torch.Tensor:
+    def for_own_views(self, value: torch.Tensor) -> torch.Tensor:
+        """A value that all ranks hold, for use on this one's views. Its gradients are added up."""
         return self._group.local(value)
 
-    def _from_each_rank(self, value: torch.Tensor) -> torch.Tensor:
+    def from_each_rank(self, value: torch.Tensor) -> torch.Tensor:
+        """Every rank's value, along a new first axis."""
         places = [torch.zeros_like(value)] * self._group.size
         places[self._group.rank] = value
         return self._group.total(torch.stack(places))
+
+    def _data_norm(self, y: torch.Tensor) -> torch.Tensor:
+        return self.from_each_rank(super()._data_norm(y)).double().norm(dim=0).to(y.dtype)
 
     def __getitem__(self, *_: Any) -> Projector:
         raise TypeError(
