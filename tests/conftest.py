@@ -23,6 +23,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu(count=1): needs this many CUDA devices")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:  # this one row of the table of scans is doubtful on purpose
+        if "source inside" in item.name:
+            item.add_marker(pytest.mark.filterwarnings("ignore:The source is inside"))
+
+
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("gpu"):
         count = mark.kwargs.get("count", 1)

@@ -7,7 +7,7 @@ import pytest
 import reference
 import torch
 from harness import COPIES, FAMILIES, assert_same, both_ways
-from scans import OPERATORS, RAY_MODELS, cone, error, operators, tiny, turn
+from scans import FEW_VIEWS, OPERATORS, RAY_MODELS, cone, error, operators, tiny, turn
 from scipy.spatial.transform import Rotation
 
 import torch_tigre as tt
@@ -146,6 +146,7 @@ def test_a_phantom_is_placed_in_the_world(grid, device):
     assert error(body.projections(geo, device=device).flatten(), want) < 1e-6
 
 
+@FEW_VIEWS
 @pytest.mark.parametrize("name", OPERATORS)
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(

@@ -282,7 +282,7 @@ def test_a_start_gives_a_head_start(init, name, device):
     assert error(warm, truth) < 0.6 * error(cold, truth)
 
 
-@pytest.mark.filterwarnings("ignore:The rays are")
+@pytest.mark.filterwarnings("ignore:The rays are", "ignore:The object is wider than the panel")
 @pytest.mark.parametrize("case", TABLE)
 def test_the_residual_falls_on_every_kind_of_scan(case, device):
     scan = tt.Projector(*TABLE[case])

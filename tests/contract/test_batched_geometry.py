@@ -10,7 +10,21 @@ from harness import CALLS, FAMILIES, assert_same, both_ways, least
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_scans import float32_tolerance, scanner
-from scans import MODELS, OPERATORS, TABLE, cone, error, fan, operators, pair, quietly, tiny, turn
+from scans import (
+    ANYWHERE,
+    METHODS,
+    MODELS,
+    OPERATORS,
+    TABLE,
+    cone,
+    error,
+    fan,
+    operators,
+    pair,
+    quietly,
+    tiny,
+    turn,
+)
 
 import torch_tigre as tt
 
@@ -300,6 +314,7 @@ def circles(draw):
     return geo, rng.uniform(-3, 3, (draw(st.integers(1, 3)), 1, views, 1)), items
 
 
+@ANYWHERE
 @pytest.mark.parametrize("model", MODELS)
 @settings(max_examples=25)
 @given(scan=circles())
@@ -350,9 +365,6 @@ def test_numpy_data_gives_numpy_results(given_as):
         got = operator(x.numpy())
         assert isinstance(got, np.ndarray)
         assert error(got, item_by_item(items, name, x)) < 2e-4, name
-
-
-METHODS = [name for name in tt.algorithms.__all__ if name not in ("fdk", "fbp")]
 
 
 @pytest.mark.parametrize("name", METHODS)

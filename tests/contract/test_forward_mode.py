@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from harness import CALLS, FAMILIES, assert_same
-from scans import RAY_MODELS, TABLE, cone, error, operators, quietly, tiny, turn
+from scans import ANYWHERE, RAY_MODELS, TABLE, cone, error, operators, quietly, tiny, turn
 from scipy.spatial.transform import Rotation
 from torch import func
 from torch.autograd import forward_ad
@@ -254,6 +254,7 @@ def test_each_entry_of_a_matrix_has_its_derivative(model, device):
     assert_tangent(render, matrix[:3], model)
 
 
+@ANYWHERE
 @pytest.mark.parametrize("inside", [True, False], ids=["moved inside", "moved afterwards"])
 def test_poses_composed_under_bfloat16_autocast_are_always_taken(inside, device):
     x = torch.rand(3, 4, 5, device=device)

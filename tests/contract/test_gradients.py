@@ -1,7 +1,7 @@
 import pytest
 import torch
 from harness import CALLS
-from scans import OPERATORS, TABLE, error, operators, quietly, tiny, turn
+from scans import FEW_VIEWS, OPERATORS, TABLE, error, operators, quietly, tiny, turn
 from torch.autograd import gradcheck, gradgradcheck
 
 import torch_tigre as tt
@@ -25,6 +25,7 @@ SCANS = {
 }
 
 
+@FEW_VIEWS
 @pytest.mark.parametrize(
     ("name", "model"),
     CALLS,

@@ -5,11 +5,12 @@ import math
 import pytest
 import torch
 from harness import CALLS, FAMILIES, Network, small
-from scans import error, operators, transpose_of, turn
+from scans import FEW_VIEWS, error, operators, transpose_of, turn
 
 import torch_tigre as tt
 
 
+@FEW_VIEWS
 @pytest.mark.parametrize("gradient", [False, True], ids=["output", "gradient"])
 @pytest.mark.parametrize(("name", "model"), CALLS)
 @pytest.mark.parametrize("family", FAMILIES)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from scans import RAY_MODELS, TABLE, cone, error, fan, turn
+from scans import ANYWHERE, RAY_MODELS, TABLE, cone, error, fan, turn
 
 import torch_tigre as tt
 from torch_tigre._backends import cpu, cuda
@@ -55,6 +55,7 @@ def test_norm_is_the_largest_singular_value(device):
     assert tt.Projector(*TABLE["offsets"]).norm(device=device) == pytest.approx(want, rel=1e-4)
 
 
+@ANYWHERE
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 @pytest.mark.parametrize(
     ("geo", "for_rays", "for_voxels"),

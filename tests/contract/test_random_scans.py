@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from random_scans import float32_tolerance, scanner
-from scans import MODELS, adjoint_gap, error, pair
+from scans import ANYWHERE, MODELS, adjoint_gap, error, pair
 
 
 @st.composite
@@ -30,6 +30,7 @@ def scans(draw, kind):
     return geo, angles, draw(st.sampled_from([1, 2, 5, 17] if kind == "planar" else [1, 2]))
 
 
+@ANYWHERE
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("kind", ["planar", "upright", "any"])
 @given(data=st.data())

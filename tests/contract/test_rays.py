@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scans import (
+    ANYWHERE,
     MODELS,
     OPERATORS,
     RAY_MODELS,
@@ -85,6 +86,7 @@ def test_a_ray_along_a_face_belongs_to_the_voxel_above(slices, device, dtype):
     assert error(y, torch.stack([along_x, along_y] * 2)) < 1e-5
 
 
+@ANYWHERE
 @pytest.mark.parametrize("model", RAY_MODELS)
 @pytest.mark.parametrize("shift", [30, 1e4])
 def test_rays_that_miss_give_exactly_zero(shift, model, device):
@@ -104,6 +106,7 @@ def test_rays_run_on_past_the_panel(model, device):
     assert float(y[0, 16, 16]) == pytest.approx(32, rel=1e-6)
 
 
+@ANYWHERE
 @pytest.mark.parametrize("model", RAY_MODELS)
 def test_rays_start_at_a_source_inside_the_volume(model, device):
     geo = cone(DSO=5.3, DSD=60, nVoxel=32, nDetector=33)
@@ -111,6 +114,7 @@ def test_rays_start_at_a_source_inside_the_volume(model, device):
     assert y[:, 16, 16].tolist() == pytest.approx([21.3] * 4, rel=1e-5)
 
 
+@ANYWHERE
 def test_voxels_at_or_behind_the_source_get_nothing(device, dtype):
     geo = cone(DSO=1, DSD=9, nVoxel=(3, 3, 7), nDetector=5)
     x = tt.Atb(torch.ones(1, 5, 5, device=device, dtype=dtype), geo, [0.0])

@@ -7,7 +7,7 @@ import torch
 from harness import CALLS, FAMILIES, assert_same, both_ways, least
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scans import MODELS, OPERATORS, TABLE, cone, error, fan, operators, quietly, turn
+from scans import ANYWHERE, MODELS, OPERATORS, TABLE, cone, error, fan, operators, quietly, turn
 
 import torch_tigre as tt
 
@@ -76,6 +76,7 @@ def test_a_ray_along_the_face_between_two_slabs_counts_once(mode, pitch, roll, d
     assert 25 - 1e-4 < level < 26 + 1e-4
 
 
+@ANYWHERE
 @settings(max_examples=25)
 @given(
     st.sampled_from(CALLS),
@@ -140,6 +141,7 @@ def test_batches(batch, name, device):
     assert error(got, whole(x.to(device))) < ROUNDING[x.dtype]
 
 
+@ANYWHERE
 def test_a_volume_that_no_ray_meets_gives_zeros(device, parts):
     A = tt.Projector(cone(offOrigin=(500, 0, 0)), turn(3), compute_on=device)
     assert not A(torch.ones(A.domain_shape)).any()

@@ -7,7 +7,7 @@ import pytest
 import reference
 import torch
 from harness import COPIES, STORED
-from scans import TABLE, cone, error, tiny, turn
+from scans import METHODS, TABLE, cone, error, tiny, turn
 
 import torch_tigre as tt
 from torch_tigre.utilities.pytorch_bindings import create_pytorch_operator
@@ -83,7 +83,7 @@ def test_a_ball_has_its_analytic_chords(name, device):
 
 
 @pytest.mark.parametrize("beam", [{}, {"mode": "parallel"}, {"detector": "curved"}], ids=str)
-@pytest.mark.parametrize("name", [n for n in tt.algorithms.__all__ if n not in ("fdk", "fbp")])
+@pytest.mark.parametrize("name", METHODS)
 def test_algorithms_take_vectors(name, beam, device):
     geo, angles = tiny(nDetector=(7, 11), dDetector=0.9, **beam), turn(8, 0.3)
     y, method = tt.Ax(rand(3, 4, 5, device=device), geo, angles), getattr(tt.algorithms, name)

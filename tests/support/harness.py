@@ -67,6 +67,20 @@ COPIES = {
 }
 
 
+def saved_bytes(function):
+    """The size of all the distinct storages that autograd keeps for a function's backward pass."""
+    storages = {}
+
+    def note(tensor):
+        storage = tensor.untyped_storage()
+        storages[storage.data_ptr()] = storage
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        function()
+    return sum(storage.nbytes() for storage in storages.values())
+
+
 def least(call):
     """The cap that the refusal of one byte asks for."""
     with pytest.raises(ValueError, match=r"max_memory must be at least \d+ bytes.*got 1\.") as info:

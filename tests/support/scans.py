@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pytest
 import torch
 
 import torch_tigre as tt
@@ -11,6 +12,8 @@ from torch_tigre.errors import ScanWarning
 
 RAY_MODELS = tuple(model.name for model in _models.RAY_MODELS)
 MODELS = tuple(_models.MODELS)
+METHODS = [name for name in tt.algorithms.__all__ if name not in ("fdk", "fbp", "prox")]
+KRYLOV = ["cgls", "lsqr", "lsmr"]
 
 
 def turn(views, start=0.0):
@@ -121,6 +124,11 @@ def operators(A):
 OPERATORS = ("A", "A.T", "A.Atb", "A.fdk")
 
 
+# For tests whose volumes may lie anywhere, and for those of fdk's linear map on very few views.
+ANYWHERE = pytest.mark.filterwarnings("ignore:The source is inside", "ignore:No ray meets")
+FEW_VIEWS = pytest.mark.filterwarnings("ignore:These views leave")
+
+
 def quietly(function):
     """For fdk on scans that it does not model, where only its linearity matters."""
 
@@ -130,6 +138,10 @@ def quietly(function):
             return function(*args, **kwargs)
 
     return call
+
+
+def solve(name, y, A, niter, **options):
+    return getattr(tt.algorithms, name)(y, A, niter=niter, verbose=False, **options)
 
 
 def error(got, want):

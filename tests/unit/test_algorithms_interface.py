@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from scans import cone, error, tiny, turn
+from scans import ANYWHERE, METHODS, cone, error, tiny, turn
 
 import torch_tigre as tt
 from torch_tigre import algorithms
@@ -14,7 +14,6 @@ from torch_tigre.errors import ScanWarning
 
 GEO, ANGLES = tiny(), turn(5, 0.3)
 A = tt.Projector(GEO, ANGLES)
-ITERATIVE = [name for name in algorithms.__all__ if name not in ("fdk", "fbp")]
 
 pytestmark = pytest.mark.filterwarnings("error:.*has no effect")
 
@@ -29,7 +28,7 @@ def quick(name, y, scan=A, niter=2, **options):
     return method(y, scan, niter=niter, **{"verbose": False} | options)
 
 
-@pytest.mark.parametrize("name", ITERATIVE)
+@pytest.mark.parametrize("name", METHODS)
 def test_a_batch_equals_its_items(name, device):
     scales = torch.tensor([1, 1e-3, 0], device=device).reshape(3, 1, 1, 1, 1)
     y = data(3, 1, device=device) * scales
@@ -42,7 +41,8 @@ def test_a_batch_equals_its_items(name, device):
     assert not x[2].any()
 
 
-@pytest.mark.parametrize("name", ITERATIVE)
+@ANYWHERE
+@pytest.mark.parametrize("name", METHODS)
 def test_zero_data_missed_volumes_and_empty_batches(name, device):
     y = data(device=device, dtype=torch.float32)
     missed = tt.Projector(tiny(offOrigin=(50, 0, 0)), ANGLES)
@@ -52,7 +52,7 @@ def test_zero_data_missed_volumes_and_empty_batches(name, device):
     assert (x.shape, l2.shape) == ((0, *A.domain_shape), (0, 1, 2))
 
 
-@pytest.mark.parametrize("name", ITERATIVE)
+@pytest.mark.parametrize("name", METHODS)
 def test_numpy_comes_back_and_is_not_written_to(name):
     y, init = data(dtype=torch.float32).numpy(), np.full(A.domain_shape, 0.5, np.float32)
     init[0] = -0.1
@@ -79,7 +79,7 @@ def test_cupy_comes_back_and_reaches_the_callback():
 @pytest.mark.parametrize("name", ["cgls", "lsqr", "lsmr", "sirt", "ossart_tv", "mlem", "fista"])
 def test_iterations_do_not_wait_for_the_gpu(name):
     y = data(device="cuda", dtype=torch.float32)
-    options = {"hyper": 200} if name == "fista" else {}
+    options = {"check_data": False} | ({"hyper": 200} if name == "fista" else {})
     want = quick(name, y, **options)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -226,8 +226,8 @@ def test_the_exact_transpose_warns_of_voxels_between_rays(pitch):
 
 
 def test_methods_show_tigres_defaults_and_pickle():
-    shown = {name: inspect.signature(getattr(algorithms, name)).parameters for name in ITERATIVE}
+    shown = {name: inspect.signature(getattr(algorithms, name)).parameters for name in METHODS}
     assert list(shown["ossart"])[:4] == ["proj", "geo", "angles", "niter"]
-    assert (shown["ossart"]["blocksize"].default, shown["lsmr"]["lmbda"].default) == (20, 1)
+    assert (shown["ossart"]["blocksize"].default, shown["sirt"]["lmbda"].default) == (20, 1)
     assert "blocksize" not in shown["sart"]
     assert pickle.loads(pickle.dumps(algorithms.sirt)) is algorithms.sirt

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from recording import GPUS, Launch, OnGpu, Recorder, check, launching_with, record
-from scans import tiny, turn
+from scans import quietly, tiny, turn
 from scipy.spatial.transform import Rotation
 
 import torch_tigre as tt
@@ -37,7 +37,9 @@ def _cases():
         return rng.uniform(-1, 1, (VIEWS, width))
 
     axis = np.array([0.05, -0.02, 1]) / np.linalg.norm([0.05, -0.02, 1])
-    scans = {kind: read_scan(tiny(**SKEW, **fields), ANGLES) for kind, fields in KINDS.items()}
+    scans = {
+        kind: quietly(read_scan)(tiny(**SKEW, **fields), ANGLES) for kind, fields in KINDS.items()
+    }
     for kind, scan in scans.items():
         vectors, settings = scan.vectors, tables._settings(scan.layout)
         fields = (

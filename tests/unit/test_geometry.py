@@ -231,7 +231,7 @@ def test_long_scans_in_radians_do_not_warn(angles, recwarn):
 
 def test_swapped_distances_warn():
     with pytest.warns(ScanWarning, match="swapped"):
-        tt.Projector(tiny(DSO=40, DSD=20), [0])
+        tt.Projector(tiny(DSO=40, DSD=20, dDetector=0.5), [0])
 
 
 def test_functions_see_changes_and_a_projector_does_not():

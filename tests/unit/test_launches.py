@@ -12,7 +12,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from recording import GPUS, OnGpu, record, temporaries
-from scans import cone, fan, quietly, tiny, turn
+from scans import ANYWHERE, cone, fan, quietly, tiny, turn
 
 import torch_tigre as tt
 from torch_tigre._analytic import redundancy_kernel
@@ -223,6 +223,7 @@ def test_the_launches_for_a_list_of_rays_suit_their_kernels(model):
     assert check_lists_of_rays(model)
 
 
+@ANYWHERE
 def test_the_cases_reach_every_kernel_of_every_source():
     reached = set().union(*map(check_lists_of_rays, RAY_MODELS))
     for case in itertools.product(SCANS, MODELS.values()):

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from harness import COPIES, assert_same, both_ways
+from harness import COPIES, assert_same, both_ways, saved_bytes
 from scans import error, fan, tiny, turn
 
 import torch_tigre as tt
@@ -71,8 +71,8 @@ def test_what_cannot_follow_a_subclass_says_so():
         tt.algorithms.ossart(y, A, niter=1, OrderStrategy="angularDistance")
     with pytest.warns(UserWarning, match=r"without Weighted.forward"):
         tt.algorithms.sirt(y, A, niter=0, init="multigrid", verbose=False)
-    with pytest.raises(TypeError, match="got a TransposedProjector"):
-        tt.algorithms.cgls(y, A.T, niter=1)
+    with pytest.raises(TypeError, match="got a Linear without domain_shape"):
+        tt.algorithms.cgls(y, torch.nn.Linear(2, 2), niter=1)
 
 
 @pytest.mark.parametrize("shape", [(3, 1), (8, 1), (2, 4, 1)], ids=str)
@@ -133,20 +133,6 @@ def test_the_order_by_angular_distance_is_that_of_the_present_angles(device):
     want = tt.algorithms.sart(y, tiny(), now, **options)
     assert error(tt.algorithms.sart(y, A, **options), want) < 1e-8
     assert error(tt.algorithms.sart(y, tiny(), now, 1, verbose=False), want) > 0.01
-
-
-def saved_bytes(function):
-    """The size of all the distinct storages that autograd keeps for a function's backward pass."""
-    storages = {}
-
-    def note(tensor):
-        storage = tensor.untyped_storage()
-        storages[storage.data_ptr()] = storage
-        return tensor
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        function()
-    return sum(storage.nbytes() for storage in storages.values())
 
 
 def small_fan(views, kind, device="cpu"):

@@ -11,7 +11,6 @@ import torch
 from .._core.algebra import Vec
 from .._core.constants import as_tensor
 from .._core.scan import Scan, View
-from .panel import orbit_axis
 from .weights import Weights, fdk_weights
 
 _NUMBERS_AT_ONCE = 1 << 22  # 32 MiB in float64
@@ -22,8 +21,7 @@ def field_of_view(
 ) -> torch.Tensor:
     """(*batch_shape, nz, ny, nx). The panel is the one that FDK extends, so a half fan is whole."""
     weights = scan.derived(fdk_weights, parker, wang)
-    vectors, axis = (as_tensor(n, device).detach() for n in (weights.vectors, orbit_axis(scan)))
-    normal, level = _planes(weights, vectors, Vec.of(axis))
+    normal, level = _planes(weights, as_tensor(weights.vectors, device).detach())
     slopes = (normal[..., None] * as_tensor(scan.layout.steps, device)).sum(-2)  # for each voxel
     z, y, x = (
         torch.arange(n, device=device, dtype=torch.float64) - (n - 1) / 2 for n in scan.volume_shape
@@ -40,7 +38,7 @@ def field_of_view(
     return (x >= low[..., None]) & (x <= high[..., None])
 
 
-def _planes(weights: Weights, vectors: torch.Tensor, axis: Vec) -> tuple[torch.Tensor, ...]:
+def _planes(weights: Weights, vectors: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """(..., planes, 3) and (..., planes): a point p is seen if normal · p >= level for all."""
     layout, view = weights.layout, View.of(vectors)
     nv, nu = layout.panel_shape
@@ -54,10 +52,7 @@ def _planes(weights: Weights, vectors: torch.Tensor, axis: Vec) -> tuple[torch.T
     # The top of a curved panel counts as straight, which is right for the views that bound a voxel
     # most closely: those from its own side of the axis.
     middle, u = view.along_row((first + end) / 2, layout.curved)
-    lowest, highest = _last_half_turns(view, axis, layout.parallel)
-    for sign in 1, -1:
-        is_top = view.v.dot(axis) * sign > 0
-        counts = torch.where(is_top, highest, lowest)
+    for sign, counts in zip((-1, 1), _last_half_turns(view, layout.parallel), strict=True):
         edges.append((middle + view.v * (sign * nv / 2), u, view.v * -sign, counts))
 
     normals, levels = [], []
@@ -70,15 +65,17 @@ def _planes(weights: Weights, vectors: torch.Tensor, axis: Vec) -> tuple[torch.T
     return torch.cat(normals, -2), torch.cat(levels, -1)
 
 
-def _last_half_turns(view: View, axis: Vec, parallel: bool) -> tuple[torch.Tensor, torch.Tensor]:
+def _last_half_turns(view: View, parallel: bool) -> tuple[torch.Tensor, torch.Tensor]:
     """Which views lie in a helix's lowest half turn, and in its highest. On a circle, all do.
 
     A voxel needs half a turn of views, so these bound the field of view along the axis.
     """
-    height, order = view.isocentre.dot(axis).sort(-1)
+    up = view.v.unit()
+    order = view.centre.dot(up).argsort(-1)
     inward = (view.source if parallel else view.isocentre - view.source).unit().stacked()
     inward = inward.take_along_dim(order[..., None], -2)
     steps = 2 * torch.asin((inward.diff(dim=-2).norm(dim=-1) / 2).clamp(max=1))
     turned = torch.nn.functional.pad(steps.cumsum(-1), (1, 0)).gather(-1, order.argsort(-1))
-    stays = height[..., -1:] - height[..., :1] <= 2 * view.v.length().amax(-1, keepdim=True)
+    height = view.isocentre.dot(Vec(*(part[..., :1] for part in up)))
+    stays = (height.amax(-1) - height.amin(-1) <= 2 * view.v.length().amax(-1))[..., None]
     return stays | (turned <= math.pi), stays | (turned >= turned.amax(-1, keepdim=True) - math.pi)

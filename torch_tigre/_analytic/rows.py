@@ -61,9 +61,9 @@ def filter_rows(
     views = chunks_of(sample, lengths[-1], budget_for(scan, sample, 1))[0].stop
     chunks: Iterable[torch.Tensor] = rows.split(views, -3)
     if truncated is not None:
-        radius = (end - first) / 2 if weights.own is None else ((end - first) / 2).to(rows.dtype)  # type: ignore[union-attr]
+        ends = first - weights.before, end - weights.before
         pairs = zip(chunks, truncated.split(views, -3), strict=True)
-        chunks = (truncation.extended(*pair, radius, margin) for pair in pairs)
+        chunks = (truncation.extended(*pair, *ends, margin) for pair in pairs)
     parts = [filters.convolve(p, spectrum, weights.before, widest)[..., margin:] for p in chunks]
     rows = parts[0] if len(parts) == 1 else torch.cat(parts, -3)
     return rows if gain is None else rows * gain.to(rows.dtype)

@@ -195,7 +195,7 @@ def grid(fields: Fields, grid: str) -> tuple[tuple[int, ...], tuple[float, ...]]
     if len(given) < 2:
         found = f"{next(iter(given))}{grid} only" if given else "none of them"
         raise ValueError(
-            f"The geometry needs two of {names[0]}, {names[1]} and {names[2]}; got {found}."
+            f"The geometry needs {names[0]}, and {names[1]} or {names[2]}; got {found}."
         )
     count = counts(names[0], given["n"] if "n" in given else given["s"] / given["d"])
     step = given["d"] if "d" in given else given["s"] / count

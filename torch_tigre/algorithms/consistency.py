@@ -5,10 +5,11 @@ from typing import Any
 import torch
 
 from .._compat.torch_internals import transforms_are_active, untraced
+from .._core.algebra import with_value
 from .._core.arrays import Array
 from .._geometry.shapes import common_batch
 from ..errors import whole_number
-from . import items, keywords
+from . import items, keywords, protocol
 from .implicit import Solver, with_exact_derivatives
 from .problem import Problem
 from .system import System
@@ -57,6 +58,11 @@ def prox(
 def _prox(
     z: Any, y: Any, A: Any, weight: Any, niter: Any, tol: Any, options: dict[str, Any]
 ) -> Any:
+    if not protocol.is_meant_as_one(A):
+        raise TypeError(
+            f"A must be a Projector or another operator; got a {type(A).__name__}. Pass "
+            "Projector(geo, angles)."
+        )
     problem, tol = Problem(y, A, None, options), keywords.tolerance(tol)
     tol = TOLERANCE if tol is None and niter is None else tol
     most = MOST_ITERATIONS if niter is None else whole_number("niter", niter, 1)
@@ -73,9 +79,10 @@ def _prox(
         damping = items.parameter("weight", weight, y)
         solver = Solver(A, most, tol or 0, may_wait=tol is not None, warns=niter is None)
         with torch.no_grad():
-            x = (centre + solver(A.T(y - A(centre)), damping, A.weights)).detach()
+            change = solver(A.T(y - A(centre)), damping, A.weights).detach()
+        x = centre.detach() + change
         if torch.is_grad_enabled() or transforms_are_active():
-            x = with_exact_derivatives(x, y, centre, damping, solver)
+            x = with_exact_derivatives(x, y, with_value(-centre, change), damping, solver)
         return problem.as_given(x)
 
     return problem.solve(run)

@@ -116,7 +116,7 @@ def preset(
             if init is not None and not isinstance(init, str):
                 init = problem.image("init", init, y)
                 starts.check(init, y, asked.domain_shape)
-                init = padding.continued(init, A.domain_shape)
+                init = padding.surrounded(init, A.domain_shape, positive)
             start = starts.start(A, y, init, positive)
             x = loop.run(A, y, start, core(A, y, start, **fixed, **settings), niter)
             if finish:

@@ -77,18 +77,18 @@ class Solver:
 def with_exact_derivatives(
     x: torch.Tensor,
     y: torch.Tensor,
-    centre: torch.Tensor,
+    change: torch.Tensor,
     damping: torch.Tensor,
     solver: Solver,
     among: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """The same values, for an `x` that minimises |A x - y|² + damping |x - centre|².
+    """The same values, for an `x` that minimises |A x - y|² + damping |change|².
 
-    It adds a step of Newton's method. That is zero at the minimum, but its derivatives are those
-    that `x` lacks. Only the items `among` those marked get it.
+    `change` is x less the image that it stays near. This adds a step of Newton's method, which is
+    zero at the minimum, but has the derivatives that `x` lacks. Only the items `among` those marked get it.
     """
     A = solver.A
-    slope = torch.addcmul(A.T(y - A(x)), centre - x, damping)
+    slope = torch.addcmul(A.T(y - A(x)), change, damping, value=-1)
     step = _Step.apply(slope, damping, A.weights, solver, False)
     return x + (step if among is None else step * among)
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from .._core import arrays
+from .._core.algebra import known
 from .._core.constants import as_tensor
 from .._geometry.fields import is_live
 from .._ops.norm import norm as norm
@@ -69,9 +70,9 @@ def parameter(name: str, value: Any, like: torch.Tensor, rule: str = "positive")
     batch = like.shape[:-3]
     on_gpu = isinstance(value, torch.Tensor) and value.is_cuda  # not checked: that would wait
     values = tensor(name, value, like if on_gpu else like.new_empty(0, device="cpu"))
-    if not on_gpu:
-        valid = {"positive": values > 0, "0 or more": values >= 0, "other than 0": values != 0}
-        if not (valid[rule] & values.isfinite()).all():
+    if (found := known(values)) is not None:
+        valid = {"positive": found > 0, "0 or more": found >= 0, "other than 0": found != 0}
+        if not (valid[rule] & np.isfinite(found)).all():
             raise ValueError(f"{name} must be finite and {rule}; got {value!r}.")
     if values.numel() != 1 and values.shape != batch:
         raise ValueError(

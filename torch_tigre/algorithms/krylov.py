@@ -24,7 +24,8 @@ def cgls_core(
     residual = y - A(x)
     direction = A.T(residual)
     slope = norm(direction)
-    progress, basis = _Progress(A, y, slope), _Basis(reorthogonalise, direction)
+    progress = _Progress(A, y)
+    basis = _Basis(reorthogonalise, direction, progress)
     basis.add(direction, slope)
     while True:
         image = A(direction)
@@ -46,9 +47,9 @@ def lsqr_core(
     A: System, y: torch.Tensor, x: torch.Tensor, *, reorthogonalise: bool | None = None
 ) -> Iterator[torch.Tensor]:
     """LSQR (Paige and Saunders, 1982), in its paper's symbols."""
-    basis = _bidiagonalise(A, y - A(x), reorthogonalise)
+    progress = _Progress(A, y)
+    basis = _bidiagonalise(A, y - A(x), reorthogonalise, progress)
     phi_bar, rho_bar, w = next(basis)
-    progress = _Progress(A, y, rho_bar)
     for beta, alpha, v in basis:
         c, s, rho = _rotation(rho_bar, beta)
         x = torch.addcmul(x, w, ratio(c * phi_bar, rho) * progress.moving)
@@ -68,11 +69,12 @@ def lsmr_core(
 ) -> Iterator[torch.Tensor]:
     """LSMR (Fong and Saunders, 2011), likewise. It minimises |A x - y|² + lmbda² |x - start|²."""
     damping = _damping(A, y, lmbda)
-    basis = _bidiagonalise(A, y - A(x), reorthogonalise)
+    progress = _Progress(A, y)
+    basis = _bidiagonalise(A, y - A(x), reorthogonalise, progress)
     residual, alpha_bar, h = next(basis)
     zeta_bar, h_bar = alpha_bar * residual, torch.zeros_like(h)
     rho = rho_bar = c_bar = torch.ones_like(residual)
-    s_bar, progress = torch.zeros_like(rho), _Progress(A, y, zeta_bar)
+    s_bar = torch.zeros_like(rho)
     for beta, alpha, v in basis:
         rho_before, rho_bar_before = rho, rho_bar
         c, s, rho = _rotation(_rotation(alpha_bar, damping)[2], beta)
@@ -121,7 +123,7 @@ def settled(
     if (may_wait or x.is_cpu) and items.all_are(~converged):
         return x
     solver = Solver(A, niter, may_wait=may_wait, by_residuals=True)
-    return with_exact_derivatives(x, y, start, damping, solver, converged)
+    return with_exact_derivatives(x, y, x - start, damping, solver, converged)
 
 
 class _Basis:
@@ -131,7 +133,8 @@ class _Basis:
     ruins their derivatives. So by default they are kept if the `first` has a derivative.
     """
 
-    def __init__(self, wanted: bool | None, first: torch.Tensor) -> None:
+    def __init__(self, wanted: bool | None, first: torch.Tensor, progress: "_Progress") -> None:
+        self.progress = progress
         self.is_kept = has_derivative(first) if wanted is None else flag("reorthogonalise", wanted)
         self.units: list[torch.Tensor] = []
 
@@ -143,16 +146,19 @@ class _Basis:
         # Each overlap is that of the first x, so autograd keeps no volume for any but that.
         for unit, overlap in [(unit, dot(unit, x)) for unit in self.units]:
             x = torch.addcmul(x, unit, overlap, value=-1)
-        return x
+        # Once an item has stopped, what is left shrinks at each step until its gradient overflows.
+        return x * self.progress.moving if self.is_kept else x
 
 
 class _Progress:
     """Paige and Saunders's two stopping rules, at the precision of the data."""
 
-    def __init__(self, A: System, y: torch.Tensor, slope: torch.Tensor) -> None:
-        self.precision = 4 * torch.finfo(y.dtype).eps
-        self.size, self.gain = A.norm(y.detach()), torch.zeros_like(slope)
-        self.moving = slope != 0
+    def __init__(self, A: System, y: torch.Tensor) -> None:
+        self.precision, self.size = 4 * torch.finfo(y.dtype).eps, A.norm(y).detach()
+        self.gain, self.moving = (
+            torch.zeros_like(self.size),
+            torch.ones_like(self.size, dtype=torch.bool),
+        )
 
     def update(self, gain: torch.Tensor, residual: torch.Tensor, slope: torch.Tensor) -> None:
         """From a lower bound on |A|, from |r| and from |Aᵀr|."""
@@ -163,13 +169,13 @@ class _Progress:
 
 
 def _bidiagonalise(
-    A: System, u: torch.Tensor, reorthogonalise: bool | None
+    A: System, u: torch.Tensor, reorthogonalise: bool | None, progress: _Progress
 ) -> Iterator[tuple[torch.Tensor, ...]]:
     """Golub and Kahan's β, α and v."""
     beta = A.norm(u)
     u = u * A.for_own_views(ratio(1, beta))
     v = A.T(u)
-    basis = _Basis(reorthogonalise, v)
+    basis = _Basis(reorthogonalise, v, progress)
     while True:
         v = basis.square_to_it(v)
         alpha = norm(v)

@@ -3,8 +3,10 @@
 import math
 
 import torch
+from torch.nn import functional
 
 from .._geometry.fields import MAX_COUNT
+from .items import AXES
 from .system import System
 
 _MOST_GROWTH = 64  # times the voxels that were asked for, unless that stays within this many:
@@ -37,10 +39,10 @@ def cropped(x: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     return x
 
 
-def continued(x: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
-    """Each volume in the middle of a larger one, with its faces repeated outwards."""
-    for axis, size in enumerate(shape, -3):
-        if margin := (size - x.shape[axis]) // 2:
-            index = torch.arange(-margin, size - margin, device=x.device)
-            x = x.index_select(axis, index.clamp(0, x.shape[axis] - 1))
-    return x
+def surrounded(x: torch.Tensor, shape: tuple[int, ...], positive: bool) -> torch.Tensor:
+    """Each volume in the middle of a larger one, of zeros or if `positive` of its own mean."""
+    if x.shape[-3:] == shape:
+        return x
+    margins = [(shape[axis] - x.shape[axis]) // 2 for axis in (-1, -1, -2, -2, -3, -3)]
+    outside = functional.pad(x.new_zeros(x.shape[-3:]), margins, value=1)
+    return functional.pad(x, margins) + outside * x.mean(AXES, keepdim=True) * positive

@@ -1,6 +1,5 @@
 """From a caller's operator, data and weights to a `System` on tensors, and back."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from .. import _inspection
 from .._adapters import Projector2D
 from .._core import arrays
 from .._execution import placement
+from .._geometry.fields import has_derivative
 from .._ops import broadcasting, operators
 from ..errors import flag
 from ..projector import Projector
@@ -52,7 +52,7 @@ class Problem:
             weights = self._checked_weights(y, shape)
             if weights is not None:
                 # The gradient for a weight of zero needs the data there, wherever they are finite.
-                unused = (weights == 0) & ~(y.isfinite() & weights.requires_grad)
+                unused = (weights == 0) & ~(y.isfinite() & has_derivative(weights))
                 y = y.masked_fill(unused, 0)
             if self.checks_data:
                 self._inspect(y, weights, pads)
@@ -110,9 +110,5 @@ class Problem:
         )
         if not is_finite or A is None or type(A).forward is not Projector.forward:
             return  # only line integrals have a form that is known
-        judges = [functools.partial(_inspection.raw_counts, may_be_half_fan=True)]
-        if not pads:  # the views that see an object whole make up for a few that do not
-            cut = functools.partial(_inspection.truncation, may_be_half_fan=True, fraction=0.75)
-            judges += [_inspection.overhang, cut]  # type: ignore[list-item]
         with torch.no_grad():
-            _inspection.check_projections(y, A._scan(with_axis=True), judges, weights)
+            _inspection.check_for_solver(y, A._scan(with_axis=True), weights, pads)

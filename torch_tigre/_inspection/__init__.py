@@ -1,0 +1,94 @@
+"""Looks at data for signs that they do not fit the scan. That waits for a GPU.
+
+Only the search for values that are not finite reads all of the data. The rest judges a sample.
+docs/data.md lists the thresholds.
+"""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._analytic.weights import fdk_weights
+from .._core.arrays import on_host
+from .._core.scan import Scan
+from .._ops import operators
+from ..errors import warn
+from .judges import overhang, raw_counts, truncation
+from .sample import Sample, samples
+
+_HUGE = 1e30  # `nan_to_num` leaves 3e38 for an infinity, which does the same harm
+
+_wanted: contextvars.ContextVar[bool | None] = contextvars.ContextVar("wanted", default=None)
+
+
+@contextlib.contextmanager
+def of_every_kind(wanted: bool) -> Iterator[None]:
+    """Overrides `is_wanted` for a while."""
+    token = _wanted.set(wanted)
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
+
+
+def is_wanted(data: object) -> bool:
+    """Whether an operator should look at its input. A call on NumPy data waits in any case."""
+    wanted = _wanted.get()
+    return isinstance(data, np.ndarray) if wanted is None else wanted
+
+
+def check_input(
+    operator: Callable[..., torch.Tensor], x: torch.Tensor, scan: Scan, settings: tuple[Any, ...]
+) -> None:
+    """For a call of one of `operators`. A wrong shape is left to that."""
+    if operator is operators.project:
+        check_finite("The volume", x, "Replace them.")
+        return
+    remedy = "Replace them, or give them a weight of 0 in an iterative method."
+    is_finite = check_finite("proj", x, remedy)
+    if is_finite and operator is operators.reconstruct and x.shape[-3:] == scan.projection_shape:
+        *_, parker, dowang, pad, _ = settings
+        switches = operators.switch("parker", parker), operators.switch("dowang", dowang)
+        half_fan = not scan.is_fixed or scan.derived(fdk_weights, *switches).half_fan
+        outside = [] if pad else [functools.partial(truncation, fraction=0.1)]
+        _judge(samples(x, scan, None, half_fan), raw_counts, *outside)
+
+
+def check_finite(name: str, x: torch.Tensor, remedy: str) -> bool:
+    """Warn unless all values are finite. Say whether they are known to be."""
+    x = x.detach()
+    total = on_host(x.sum() if x.is_floating_point() else x.new_zeros(()))
+    if total is None or abs(total) < _HUGE:
+        return total is not None
+    count, first = 0, ()
+    for index in np.ndindex(*x.shape[:-2]) if x.ndim > 2 else [()]:
+        bad = ~(x[index].abs().double() < _HUGE)
+        found = int(bad.sum())
+        first = first or ((*index, *bad.nonzero()[0].tolist()) if found else ())
+        count += found
+    if count:
+        warn(
+            f"{name} has {count} {'value that is' if count == 1 else 'values that are'} NaN, "
+            f"infinite or over {_HUGE:g}; the first is at index {first}. Each spoils much of the "
+            f"result. {remedy}"
+        )
+    return not count
+
+
+def check_for_solver(y: torch.Tensor, scan: Scan, weights: torch.Tensor | None, pads: bool) -> None:
+    """For finite data on their way to an iterative method."""
+    # There, the views that see an object whole make up for some that do not.
+    outside = [] if pads else [overhang, functools.partial(truncation, fraction=0.75)]
+    _judge(samples(y, scan, weights, may_be_half_fan=True), raw_counts, *outside)
+
+
+def _judge(found: Iterator[Sample], *judges: Any) -> None:
+    """Warn of the first fault."""
+    messages = (judge(sample) for sample in found for judge in judges)
+    if message := next(filter(None, messages), None):
+        warn(message)
