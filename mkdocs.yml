@@ -17,6 +17,8 @@ nav:
       - Lists of rays: rays.md
       - FDK: fdk.md
       - Algorithms: algorithms.md
+      - Data that do not fit: data.md
+      - Solvers as layers: layers.md
       - Simulation: simulation.md
       - Large scans: large-scans.md
       - Training and several GPUs: training.md

@@ -217,3 +217,12 @@ def test_fdk_on_long_axes(long_axis, device):
     y = torch.rand(batch, views, 2, columns, device=device)
     fdk = quietly(tt.Projector(geo, turn(views, 0.1)).fdk)
     assert error(fdk(y)[-1], fdk(y[-1].cpu().double())) < (COLUMN_ROUNDING if columns > 3 else 1e-4)
+
+
+@pytest.mark.parametrize("voxels", [2**10, 2**20])
+def test_a_long_ray_rounds_by_no_more_than_is_stated(voxels, device):
+    geo = tt.Geometry(mode="parallel", nVoxel=(1, 1, voxels), dVoxel=1, nDetector=1, dDetector=1)
+    x = torch.tensor([0.02, 0.1, 0.7], device=device).view(3, 1, 1, 1).expand(-1, 1, 1, voxels)
+    exact = tt.Ax(x.double(), geo, [0.0])
+    assert error(exact, voxels * x[..., :1].double()) < 1e-10
+    assert (tt.Ax(x, geo, [0.0]) / exact - 1).abs().max() < 1.5e-8 * voxels

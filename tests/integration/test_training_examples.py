@@ -1,4 +1,4 @@
-"""The small settings of the learned primal-dual example and of the gradient check."""
+"""The small settings of the two trained networks and of the gradient check."""
 
 import re
 import runpy
@@ -10,7 +10,7 @@ PRIMAL_DUAL = TESTS.parent / "examples" / "learned_primal_dual.py"
 
 
 def psnrs(output):
-    (found,) = re.findall(r"FDK ([\d.]+) dB, learned primal-dual ([\d.]+) dB", output)
+    (found,) = re.findall(r"FDK ([\d.]+) dB, [\w -]+ ([\d.]+) dB", output)
     return map(float, found)
 
 
@@ -43,6 +43,13 @@ def test_learned_primal_dual_under_torchrun(kind, ranks):
     )
     fdk, learned = psnrs(output)
     assert learned > fdk
+
+
+def test_modl_beats_fdk(device, capsys, monkeypatch):
+    monkeypatch.syspath_prepend(PRIMAL_DUAL.parent)
+    runpy.run_path(str(PRIMAL_DUAL.with_name("modl.py")))["main"](["--small", f"--device={device}"])
+    fdk, learned = psnrs(capsys.readouterr().out)
+    assert learned >= fdk + 3
 
 
 def test_gradient_check(device, capsys):

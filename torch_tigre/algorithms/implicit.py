@@ -85,7 +85,8 @@ def with_exact_derivatives(
     """The same values, for an `x` that minimises |A x - y|² + damping |change|².
 
     `change` is x less the image that it stays near. This adds a step of Newton's method, which is
-    zero at the minimum, but has the derivatives that `x` lacks. Only the items `among` those marked get it.
+    zero at the minimum, but has the derivatives that `x` lacks. Only the items that `among` marks
+    get it, if that is given.
     """
     A = solver.A
     slope = torch.addcmul(A.T(y - A(x)), change, damping, value=-1)
