@@ -9,7 +9,7 @@
 
 using namespace tt;
 
-constexpr double PI = 3.141592653589793, TURN = 2 * PI, WIDE = PI / 9, FADE = PI / 6;
+constexpr double PI = 3.141592653589793, TURN = 2 * PI, WIDE = PI / 9, FADE = PI / 4;
 
 // A NaN counts as zero, which keeps the order whole. The operator gives NaN for such a scan anyway.
 TT_INLINE double within_a_turn(double angle) {
@@ -86,7 +86,42 @@ TT_INLINE double largest_folded_gap(const Arc& arc, double* room) {
   return most;
 }
 
-// The least step such that half of the arc lies in steps no longer than it. It is called likewise.
+// Sets `marks` to 1 for each gap that is skipped, and else to 0, and says whether there are
+// several. The whole block calls it.
+TT_INLINE bool mark_skipped_holes(const Arc& arc, const double* steps, double fan, double* marks) {
+  const int views = arc.views;
+  const double step = largest_folded_gap(arc, marks), hole = 3 * step + 1e-6;
+  const double wide = greater(hole, WIDE + 1e-6), reach = 2 * fan + 1.01 * step;
+  int holes = 0;
+  for (int i = 0; i < views; ++i) holes += steps[i] > hole;
+  if (holes < 2) return false;
+
+  bool has_half_turn = false;
+  for (int i = 0, first = 0; i < views; ++i) {
+    has_half_turn |= arc.position(i) - arc.position(first) + step > PI - 1e-5;
+    if (steps[i] > wide) first = i + 1;
+  }
+  for (int i = threadIdx.x; i < views; i += blockDim.x) {
+    bool skipped = steps[i] > hole;
+    if (skipped && !(steps[i] > wide && has_half_turn)) {
+      for (int j = 0; j < views; ++j) {
+        const double apart = arc.position(j) + steps[j] / 2 - arc.position(i) - steps[i] / 2;
+        const bool clash = fabs(within_a_turn(apart) - PI) < (steps[i] + steps[j]) / 2 + reach;
+        skipped &= !(steps[j] > hole && clash);
+      }
+    }
+    marks[i] = skipped;
+  }
+  __syncthreads();
+  double count = 0, total = 0;
+  for (int i = 0; i < views; ++i) count += marks[i], total += marks[i] * steps[i];
+  const bool several = marks[views - 1] != 0 && count > 1 && total > WIDE + 1e-6;
+  __syncthreads();
+  return several;
+}
+
+// The least step such that half of the arc lies in steps no longer than it. The whole block calls
+// it.
 TT_INLINE double usual_step(const double* steps, int views, double* room) {
   for (int i = threadIdx.x; i < views - 1; i += blockDim.x) {
     double within = 0, all = 0;
@@ -112,7 +147,10 @@ TT_INLINE double turn_of(const double* view) {
 extern "C" __global__ void __launch_bounds__(256)
     redundancy(const double* __restrict__ vectors, const double* __restrict__ fan, double* weights,
                int views, int columns, int parker) {
-  __shared__ double numbers[MOST_VIEWS], ranked[MOST_VIEWS], steps[MOST_VIEWS], trust[MOST_VIEWS];
+  __shared__ double numbers[MOST_VIEWS], ranked[MOST_VIEWS], steps[MOST_VIEWS];
+  __shared__ struct {
+    short first, last;
+  } runs[MOST_VIEWS];
   __shared__ int ranks[MOST_VIEWS];
   const int blocks = ceil_div(views, VIEWS), first_view = blockIdx.x % blocks * VIEWS;
   const Long scan = Long(blockIdx.x / blocks) * views;
@@ -130,26 +168,27 @@ extern "C" __global__ void __launch_bounds__(256)
 
   const Arc arc(ranked, views);
   for (int i = threadIdx.x; i < views; i += blockDim.x) steps[i] = arc.step(i);
-  const double hole = 4 * largest_folded_gap(arc, numbers) + 1e-6;
-  const double wide = greater(hole, WIDE + 1e-6);
-  double missing = 0;
-  int holes = 0;
-  for (int i = 0; i < views; ++i)
-    holes += steps[i] > hole, missing += steps[i] > hole ? steps[i] : 0;
-  const bool broken = parker && holes > 1 && missing > WIDE + 1e-6;
+  const double widest_fan = greater(fabs(fan[0]), fabs(fan[columns - 1]));
+  const bool broken = parker && mark_skipped_holes(arc, steps, widest_fan, numbers);
+  double usual = 0;
   if (broken) {  // which is the same for the whole block
-    for (int i = threadIdx.x; i < views; i += blockDim.x) {
-      const Run run(steps, views, i, hole);
-      const double behind = arc.position(i) - arc.position(run.first);
-      const double ahead = arc.position(run.end - 1) - arc.position(i);
-      const bool is_behind = behind <= ahead + 1e-6;
-      const double nearest = steps[is_behind ? (run.first + views - 1) % views : run.end - 1];
-      trust[i] = (nearest > wide ? 1e-8 : 1e-4) + rise(is_behind ? behind : ahead, FADE);
+    double kept = 0;
+    for (int i = 0; i < views; ++i) {
+      if (numbers[i] == 0) kept += arc.step(i), usual += arc.step(i) * arc.step(i);
     }
-    __syncthreads();
-    for (int i = threadIdx.x; i < views; i += blockDim.x) steps[i] = steps[i] > wide ? 0 : steps[i];
-    __syncthreads();
+    usual /= greater(kept, 1e-9);
+    for (int i = threadIdx.x; i < views; i += blockDim.x) {
+      const Run run(numbers, views, i, 0);
+      runs[i] = {short(run.first), short(run.end - 1)};
+      if (numbers[i] != 0) steps[i] = usual;
+    }
   }
+  __syncthreads();
+  auto trust = [&](double angle, int place) {
+    const double first = arc.position(runs[place].first), last = arc.position(runs[place].last);
+    return 1e-8 +
+           rise(last - first, FADE) * rise(lesser(angle - first, last - angle) + usual / 2, FADE);
+  };
 
   const double close = greater(0.05 * usual_step(steps, views, numbers), 1e-6);
   const bool closed =
@@ -160,8 +199,7 @@ extern "C" __global__ void __launch_bounds__(256)
   const double trail = steps[wraps ? views - 1 : tail.first - 1] / 2;
   const double coverage = clamp(lead + arc.position(views - 1) + trail, 0.0, TURN);
   const double excess = coverage - PI;
-  const bool nearly_parallel =
-      greater(fabs(fan[0]), fabs(fan[columns - 1])) < PI / 720 && excess > -1e-3;
+  const bool nearly_parallel = widest_fan < PI / 720 && excess > -1e-3;
   const bool equal = parker < 0 ? TURN - arc.gap <= PI + 1e-5 && !nearly_parallel : !parker;
 
   for (int view = first_view; view < lesser(first_view + VIEWS, views); ++view) {
@@ -176,10 +214,10 @@ extern "C" __global__ void __launch_bounds__(256)
       if (broken) {
         const double other = within_a_turn(arc.position(place) + PI + 2 * fan[u]);
         const int low = arc.before(other);
-        const double fraction = (other - arc.position(low)) / greater(arc.step(low), 1e-9);
-        const double theirs =
-            blend(trust[low], trust[(low + 1) % views], clamp(fraction, 0.0, 1.0));
-        weight = share * trust[place] / (trust[place] + theirs);
+        const bool is_last = low == views - 1;
+        const double next = is_last ? trust(other - TURN, 0) : trust(other, low + 1);
+        const double ours = trust(arc.position(place), place);
+        weight = share * ours / (ours + greater(trust(other, low), next));
       } else if (closed || equal) {
         weight = closed ? share / 2 : PI / views;
       } else {

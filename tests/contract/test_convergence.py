@@ -69,6 +69,21 @@ def test_ten_times_the_iterations_do_not_raise_the_error(case, name, device):
     assert errors[-1] < (0.7 if case == "truncated" else 0.55)
 
 
+@pytest.mark.parametrize(
+    ("geo", "views", "weights"),
+    [
+        (plane(0.35), 120, (torch.arange(120) % 12 == 0).view(-1, 1, 1)),
+        (plane(0.7, 3, DSO=np.tile([40, 96, 96], 6)), 18, None),
+        (solid(1, 52, dDetector=(0.6, 1.4), rotDetector=(np.pi / 2, 0, 0)), 10, None),
+    ],
+    ids=["most views masked", "in some views", "a panel on its side"],
+)
+def test_fine_rays_and_few_views_are_found_where_they_hide(geo, views, weights):
+    A, truth = tt.Projector(geo, turn(views)), phantom(geo)
+    early, late = (error(solve("sart", A(truth), A, n, weights=weights), truth) for n in (10, 100))
+    assert late < early
+
+
 def test_sart_converges_on_fine_rays(device):
     geo = fan(nVoxel=(1, 48, 48), nDetector=(1, 148), dDetector=0.7)
     A, truth = tt.Projector(geo, turn(40)), phantom(geo).to(device)

@@ -84,8 +84,12 @@ def test_nothing_is_looked_at_under_compile(call):
         lambda y: (6e4 * torch.exp(-y)).int(),
         lambda y: torch.exp(-y / 4),
         lambda y: torch.poisson(3e3 * torch.exp(-2 * y)),
+        lambda y: torch.exp(-y) * torch.linspace(0.8, 1.2, y.shape[-1]),
+        lambda y: (
+            torch.exp(-y).index_fill(-1, torch.tensor(0), 0).index_fill(-1, torch.tensor(9), 5)
+        ),
     ],
-    ids=["counts", "transmission", "noisy"],
+    ids=["counts", "transmission", "noisy", "uneven beam", "bad columns"],
 )
 @pytest.mark.parametrize("geo", [GEO, HALF_FAN], ids=["centred", "half fan"])
 @pytest.mark.parametrize("call", CALLS)
@@ -104,6 +108,19 @@ def test_an_object_wider_than_the_panel(call, geo, device):
     with pytest.warns(ScanWarning, match="wider than the panel.*pad=True"):
         CALLS[call](y, scan)
     CALLS[call](y, scan, pad=True)
+
+
+@pytest.mark.parametrize("y", [-CLEAN, CLEAN - 9], ids=["no minus", "no flat field"])
+@pytest.mark.parametrize("call", CALLS)
+def test_a_logarithm_that_went_wrong(call, y):
+    with pytest.warns(ScanWarning, match="negative, down to"):
+        CALLS[call](y, A)
+
+
+def test_metal_does_not_hide_that_an_object_is_wider_than_the_panel():
+    y = Ellipsoids([(0.02, 0, 0, 0, 40), (0.5, 5, 0, 0, 4)]).projections(GEO, ANGLES)
+    with pytest.warns(ScanWarning, match="wider than the panel"):
+        algorithms.fdk(y, A)
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,8 @@ COMPLETE = {
     "a reference view every 15°": (GEO, np.r_[0:220, 0:360:15]),
     "a stray cluster, backwards": (GEO, -np.r_[0:220, 280:284]),
     "coarse steps": (GEO, np.r_[0:221:5, 290]),
+    "sparse steps": (GEO, np.r_[0:211:15, 290]),
+    "dropouts in a full turn": (GEO, np.r_[0:100, 108:275, 282:360]),
     "two holes that other views fill": (GEO, np.r_[0:60, 100:150, 185:360]),
     "a narrow hole and a wide one": (GEO, np.r_[0:15, 23:250]),
     "off centre": (changed(GEO, offDetector=(0, 3)), np.r_[0:220, 290]),
@@ -68,6 +70,11 @@ def test_more_views_never_spoil_a_short_scan(stop, strays):
     assert worst(GEO, np.r_[0:stop, strays]) < 0.01
 
 
+@given(st.integers(10, 45), st.floats(0.3, 0.9))
+def test_a_gated_scan_is_as_good_as_with_its_gaps_bridged(period, share):
+    assert quietly(worst)(GEO, np.flatnonzero(np.arange(360) % period < share * period)) < 0.02
+
+
 def test_several_arcs_have_gradients_for_their_angles(device):
     angles = torch.tensor(np.deg2rad(np.r_[0.3:230:7.1, 283]), device=device, requires_grad=True)
     geo = fan(nVoxel=(1, 4, 4), nDetector=(1, 12), dDetector=1.7)
@@ -85,7 +92,9 @@ def test_several_arcs_have_gradients_for_their_angles(device):
         (GEO, np.r_[0:80, 110:220], "gaps of 31°"),
         (GEO, np.r_[0:185, 270], "gaps of 86°, 90°"),
         (GEO, [0, 180], "180° from one direction to the next"),
-        (changed(GEO, offDetector=(0, 40)), np.r_[0:220, 290], "need a full turn"),
+        (changed(GEO, offDetector=(0, 40)), np.r_[0:220, 290], "gaps of 71°, 70°"),
+        (changed(GEO, offDetector=(0, 40)), np.flatnonzero(np.arange(360) % 24 < 8), "gaps of 17°"),
+        (PARALLEL, np.r_[0:4:0.1, 90:94:0.1], "86° from one direction"),
         (PARALLEL, np.r_[0:161], "gaps of 20°"),
         (PARALLEL, np.r_[0:40, 90:130], "gaps of 51°, 51°"),
         (PARALLEL, [0], "too few"),

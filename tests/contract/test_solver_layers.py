@@ -70,6 +70,37 @@ def test_a_start_at_the_solution_has_the_solutions_gradient(
     assert (by_x.flatten().cpu() - (seed - seed @ solution @ matrix)).norm() < 1e-3 * seed.norm()
 
 
+@pytest.mark.parametrize("offset", [0, 1e-3])
+@pytest.mark.parametrize("name", KRYLOV)
+def test_float32_gradients_hold_near_a_start_that_fits(name, offset):
+    scan = tt.Projector(fan(), turn(40) + 0.05 * np.sin(np.arange(40) ** 2))
+    x, seed = tt.phantoms.shepp_logan().volume(fan()), torch.randn(1, 64, 64)
+    found = [
+        gradient(
+            lambda init, t=t: solve(name, scan(x.to(t)), scan, 10, init=init),
+            (x + offset * seed.mT).to(t),
+            seed,
+        )
+        for t in (torch.float32, torch.float64)
+    ]
+    assert error(*found) < 2e-3
+
+
+def test_mlem_has_a_finite_gradient_for_a_start_with_zeros(device):
+    scan = tt.Projector(fan(), turn(40))
+    y = tt.noise.add(scan(0.02 * tt.phantoms.shepp_logan().volume(fan())), 1e4).to(device)
+    found = gradient(
+        lambda x: solve("mlem", y, scan, 10, init=x), scan.fdk(y), torch.rand(1, 64, 64)
+    )
+    assert found.isfinite().all()
+
+
+def test_pocs_says_that_its_gradient_is_chaotic():
+    with pytest.warns(UserWarning, match="chaotic"):
+        solve("asd_pocs", A(noise(3, 4, 5)).requires_grad_(), A, 3)
+
+
+@pytest.mark.filterwarnings("ignore:Gradients through several")
 @pytest.mark.parametrize("name", ["asd_pocs", "os_awasd_pocs", "sart_tv", "fista", "mlem", "lsqr"])
 def test_an_empty_item_has_a_finite_gradient(name, device):
     y = A(torch.rand(2, 3, 4, 5, device=device)) * torch.tensor([1, 0], device=device).view(
@@ -156,6 +187,7 @@ def test_prox_broadcasts_and_solves_each_item_by_itself(device):
     got = prox(starts, y, A, weight, weights=weights, tol=1e-10)
     for i in range(3):
         assert error(got[i], exact_prox(starts[i], y, weight[i], weights)) < 1e-7
+    assert error(prox(starts, y, A, weight, weights=weights.expand(3, -1, -1, -1)), got) < 1e-4
     assert torch.equal(prox(z, A(z), A, 1), z)
     assert prox(starts[:0], y, A, 1).shape == (0, 3, 4, 5)
 

@@ -64,6 +64,15 @@ class Weighted(Scaled):
         return part
 
 
+def test_a_forward_without_its_transpose_gets_a_warning():
+    class Doubled(tt.Projector):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    with pytest.warns(UserWarning, match="Doubled has its own forward, but Projector's transpose"):
+        tt.algorithms.cgls(torch.rand(8, 4, 7), Doubled(tiny(), ANGLES), niter=1, verbose=False)
+
+
 def test_what_cannot_follow_a_subclass_says_so():
     A = Weighted(tiny(), np.stack([ANGLES, -ANGLES])[..., None], torch.rand(8, 1, 1))
     y = A(torch.rand(3, 4, 5))

@@ -50,10 +50,10 @@ class Coverage:
     ) -> None:
         self.parallel, self.turn, self.fan, self.fan_edges = parallel, turn, fan, fan_edges
         self.parker, self.wang, xp = parker, wang, library(turn)
+        self.widest_fan = greatest(greatest(abs(value(fan)))[..., 0])
         self.arc = arc = redundancy.arc_of(turn, 2 * np.pi)
-        self.holes = redundancy.holes_of(arc)
+        self.holes = redundancy.holes_of(arc, 0.0 if parallel else self.widest_fan)
         self.broken = self.holes.are_several & (parker is not False)
-        self.has_wide_holes = self.broken & (value(arc.gap) > redundancy.WIDE)
         self.no_wide_gap = value(arc.gap) <= np.pi / 2
         self.full = arc.full
         if parker is not None and not parallel:
@@ -77,9 +77,9 @@ class Coverage:
         if self.wang is not None:
             return two_sided & self.wang
         # So does a short scan with a stray view. Only a real half fan is worth bridging holes for.
-        worth_it = self.sides.is_far_off_centre & (self.holes.total < np.pi / 2)
+        is_whole = ~self.broken | (value(self.arc.gap) <= redundancy.WIDE)
         off_centre = self.sides.offset > 0.5 * value(self.sides.pixel)
-        return two_sided & off_centre & (worth_it | ~self.has_wide_holes)
+        return two_sided & off_centre & (self.sides.is_far_off_centre | is_whole)
 
     @functools.cached_property
     def closed(self) -> Numbers:
@@ -102,7 +102,7 @@ class Coverage:
     @functools.cached_property
     def is_nearly_parallel(self) -> Numbers:
         """Whether the source is so far away that the half turn which this scan covers will do."""
-        narrow = greatest(greatest(abs(value(self.fan)))[..., 0]) < math.radians(0.25)
+        narrow = self.widest_fan < math.radians(0.25)
         return narrow & (value(self.cone_shares[2]) > np.pi - 1e-3)
 
     @property

@@ -8,14 +8,17 @@ from . import redundancy
 from .coverage import Coverage
 from .orbit_warnings import ITERATE
 
-_SCANS_JUDGED = 8  # of a batch's broken scans, each of which takes a loop
+_SCANS_JUDGED = 8  # of a batch's scans with several holes, each of which takes a loop
+_NOTABLE = math.radians(10) + 1e-5  # the views beside a narrower gap stand for it well enough
 
 
 def coverage_warnings(scans: Coverage) -> list[str]:
     if scans.parker is False or (scans.parallel and scans.parker):
         return _of_the_panel(scans)
     checks = [_of_parallel_views] if scans.parallel else [_of_one_arc, _of_several_arcs]
-    found = (message for check in (*checks, _of_directions) for message in check(scans))
+    found = (
+        message for check in (*checks, _of_directions, _of_half_fans) for message in check(scans)
+    )
     return _of_the_panel(scans) + list(found)[:1]
 
 
@@ -27,8 +30,8 @@ def _of_the_panel(scans: Coverage) -> list[str]:
         return ["The rotation axis is off the panel, so fdk lacks the rays near it."]
     wanted = sides.is_far_off_centre if scans.wang is None else scans.wang
     lacking, span, pixels = np.broadcast_arrays(
-        (~scans.full | scans.has_wide_holes) & wanted,
-        np.where(scans.broken, 2 * np.pi - scans.holes.total, scans.arc.span),
+        ~scans.full & wanted,
+        scans.arc.span,
         sides.offset / sides.pixel,
     )
     if not lacking.any():
@@ -63,10 +66,13 @@ def _of_one_arc(scans: Coverage) -> list[str]:
 
 
 def _of_several_arcs(scans: Coverage) -> list[str]:
-    """A line is lacking if the sources at both of its ends would lie in wide holes."""
+    """A line is lacking if the sources at both of its ends would lie in holes."""
     fans = np.broadcast_to(scans.sides.short.clip(0), scans.broken.shape)
-    for index in map(tuple, np.argwhere(scans.broken[..., 0])[:_SCANS_JUDGED]):
-        wide = scans.holes.is_wide[index]
+    notable = scans.holes.is_hole & (scans.holes.gaps > _NOTABLE)
+    for index in map(
+        tuple, np.argwhere((notable.sum(-1) > 1) | scans.broken[..., 0])[:_SCANS_JUDGED]
+    ):
+        wide = notable[index]
         gaps = scans.holes.gaps[index][wide]
         middles = scans.arc.position[index][wide] + gaps / 2
         apart = np.abs((middles - middles[:, None]) % (2 * np.pi) - np.pi)
@@ -78,22 +84,37 @@ def _of_several_arcs(scans: Coverage) -> list[str]:
 
 def _of_directions(scans: Coverage) -> list[str]:
     """Opposite views look along the same direction, so this takes the angles modulo 180°."""
-    gaps = -np.sort(-redundancy.folded_gaps(scans.turn).reshape(-1, scans.turn.shape[-1]))
-    views = gaps.shape[-1]
-    if (gaps[:, 0] > (np.pi / 3 if scans.parallel else np.pi / 2) + 1e-5).any() and (
-        views < 5 or not (gaps[:, 1] > 1e-3).all()
-    ):
-        return [
-            f"These views leave {math.degrees(gaps[:, 0].max()):.0f}° from one direction to the "
-            f"next, which is too few for fdk. {ITERATE}"
-        ]
-    # The widest gaps are holes if they stand well above the rest. That rest must be real arcs of
-    # many views, rather than a sparse scan with each view repeated.
+    gaps = redundancy.folded_gaps(scans.turn).reshape(-1, scans.turn.shape[-1])
+    if found := _standing_out(gaps, "half a turn"):
+        return found
+    # A few views are bound to be far apart. Two parallel directions, or one of a cone, are too few.
+    limit = np.pi / 3 if gaps.shape[-1] >= 16 else np.pi / 2 - 2e-5 * scans.parallel
+    return [
+        f"These views leave {math.degrees(gap):.0f}° from one direction to the next, which is too "
+        f"few for fdk. {ITERATE}"
+        for gap in gaps[gaps > limit + 1e-5][:1]
+    ]
+
+
+def _of_half_fans(scans: Coverage) -> list[str]:
+    """No opposite view has the outer lines of a half fan, so every gap in the turn counts."""
+    is_half_fan = (scans.half_fan & scans.sides.is_far_off_centre)[..., 0]
+    gaps = np.broadcast_to(scans.holes.gaps, (*is_half_fan.shape, scans.turn.shape[-1]))
+    return _standing_out(gaps[is_half_fan], "a turn")
+
+
+def _standing_out(gaps: np.ndarray, within: str) -> list[str]:
+    """For (scans, views), whether the widest gaps stand well above the rest.
+
+    That rest must be real arcs of many views, rather than a sparse scan with each view repeated.
+    """
+    gaps, views = -np.sort(-gaps), gaps.shape[-1]
     count, missing = np.arange(1, views), gaps[:, :-1].cumsum(-1)
-    stands_out = gaps[:, :-1] > np.maximum(2.5 * gaps[:, 1:], math.radians(10) + 1e-5)
-    are_arcs = (views - count >= np.maximum(4 * count, 8)) & (np.pi - missing > 0.1 * missing)
-    found = np.argwhere(stands_out & (are_arcs | (missing > np.pi / 2 + 1e-5) & (count == 1)))
-    return [_gaps(gaps[scan, : last + 1], "half a turn") for scan, last in found[-1:]]
+    stands_out = gaps[:, :-1] > np.maximum(2.5 * gaps[:, 1:], _NOTABLE)
+    rest = gaps.sum(-1, keepdims=True) - missing
+    are_arcs = (views - count >= np.maximum(4 * count, 8)) & (rest > 0.1 * missing)
+    found = np.argwhere(stands_out & are_arcs)
+    return [_gaps(gaps[scan, : last + 1], within) for scan, last in found[-1:]]
 
 
 def _gaps(gaps: np.ndarray, within: str) -> str:

@@ -52,7 +52,7 @@ def _planes(weights: Weights, vectors: torch.Tensor) -> tuple[torch.Tensor, ...]
     # The top of a curved panel counts as straight, which is right for the views that bound a voxel
     # most closely: those from its own side of the axis.
     middle, u = view.along_row((first + end) / 2, layout.curved)
-    for sign, counts in zip((-1, 1), _last_half_turns(view, layout.parallel), strict=True):
+    for sign, counts in zip((-1, 1), _last_half_turns(view, nv, layout.parallel), strict=True):
         edges.append((middle + view.v * (sign * nv / 2), u, view.v * -sign, counts))
 
     normals, levels = [], []
@@ -65,7 +65,7 @@ def _planes(weights: Weights, vectors: torch.Tensor) -> tuple[torch.Tensor, ...]
     return torch.cat(normals, -2), torch.cat(levels, -1)
 
 
-def _last_half_turns(view: View, parallel: bool) -> tuple[torch.Tensor, torch.Tensor]:
+def _last_half_turns(view: View, rows: int, parallel: bool) -> tuple[torch.Tensor, torch.Tensor]:
     """Which views lie in a helix's lowest half turn, and in its highest. On a circle, all do.
 
     A voxel needs half a turn of views, so these bound the field of view along the axis.
@@ -77,5 +77,8 @@ def _last_half_turns(view: View, parallel: bool) -> tuple[torch.Tensor, torch.Te
     steps = 2 * torch.asin((inward.diff(dim=-2).norm(dim=-1) / 2).clamp(max=1))
     turned = torch.nn.functional.pad(steps.cumsum(-1), (1, 0)).gather(-1, order.argsort(-1))
     height = view.isocentre.dot(Vec(*(part[..., :1] for part in up)))
-    stays = (height.amax(-1) - height.amin(-1) <= 2 * view.v.length().amax(-1))[..., None]
+    row, levels = view.v.length().amax(-1, keepdim=True), height.sort(-1).values
+    # Circles at several heights are no helix, and may leave slices between them unseen.
+    jumps = (levels.diff() > rows / 2 * row).any(-1, keepdim=True)
+    stays = jumps | (levels[..., -1:] - levels[..., :1] <= 2 * row)
     return stays | (turned <= math.pi), stays | (turned >= turned.amax(-1, keepdim=True) - math.pi)

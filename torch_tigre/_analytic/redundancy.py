@@ -17,8 +17,8 @@ from .._compat.torch_internals import is_unobserved
 from .._core.algebra import Numbers, library, value, where, with_value
 from .sequences import count, greatest, join, least, ordered, search, take
 
-WIDE = math.radians(20)  # the views at the ends of a narrower gap may stand for it
-_FADE = math.radians(30)  # the stretch over which trust rises from a hole's edge
+WIDE = math.radians(20)  # a narrower gap leaves a scan full
+_FADE = math.radians(45)  # the stretch over which trust rises from a hole's edge
 
 
 class Arc(NamedTuple):
@@ -74,7 +74,7 @@ def shares(arc: Arc, closed: Numbers) -> tuple[Numbers, Numbers, Numbers]:
     running = ranked.cumsum(-1)
     usual = least(where(running >= running[..., -1:] / 2, ranked, math.inf))
     apart = gaps > (0.05 * usual).clip(1e-6)
-    first, end = _runs(apart)
+    first, end = _runs(apart, position)
 
     wraps = closed | (first[..., -1:] == 0)
     inner = join(end[..., :1], first[..., -1:]).clip(1, gaps.shape[-1]) - 1
@@ -85,9 +85,9 @@ def shares(arc: Arc, closed: Numbers) -> tuple[Numbers, Numbers, Numbers]:
     return arc.by_view(share), edges[..., :1], edges[..., -1:] - edges[..., :1]
 
 
-def _runs(breaks: Numbers) -> tuple[Numbers, Numbers]:
+def _runs(breaks: Numbers, like: Numbers) -> tuple[Numbers, Numbers]:
     """For each view, the first and the end of its run, given which gaps between views end one."""
-    run = join(breaks[..., :1] & False, breaks).cumsum(-1)
+    run = join(library(like).zeros_like(like[..., :1], dtype=breaks.dtype), breaks).cumsum(-1)
     return search(run, run, "left"), search(run, run, "right")
 
 
@@ -98,51 +98,81 @@ def folded_gaps(turn: Numbers) -> Numbers:
 
 
 class Holes(NamedTuple):
-    """The gaps that the scan's other side covers far better: four times as finely, or more."""
+    """The gaps that the scan's other side covers far better: three times as finely, or more.
 
-    gaps: Numbers  # after each view, in the arc's order
-    step: Numbers  # the largest of the `folded_gaps`
+    Attributes:
+        gaps: after each view, in the arc's order.
+        step: the largest of the `folded_gaps`.
+        is_skipped: whether the hole's lines are left to the views at their other ends. Otherwise
+            the views beside it stand for it, as for any gap.
+        are_several: whether the largest gap and others are skipped, and are together wide.
+    """
+
+    gaps: Numbers
+    step: Numbers
     is_hole: Numbers
-    is_wide: Numbers
-    total: Numbers
-    are_several: Numbers  # and together wide
+    is_skipped: Numbers
+    are_several: Numbers
 
 
-def holes_of(arc: Arc) -> Holes:
+def holes_of(arc: Arc, widest_fan: Numbers) -> Holes:
+    """A hole is skipped if no line has its other end in a hole too.
+
+    Wide ones beside an arc that covers half a turn are skipped in any case, as on a short scan.
+    """
     gaps = join(arc.position[..., 1:] - arc.position[..., :-1], arc.gap)
-    step = greatest(folded_gaps(arc.position))
-    is_hole = value(gaps) > 4 * step + 1e-6
-    total = (value(gaps) * is_hole).sum(-1)[..., None]
-    are_several = (is_hole.sum(-1)[..., None] > 1) & (total > WIDE + 1e-6)
-    return Holes(gaps, step, is_hole, is_hole & (value(gaps) > WIDE + 1e-6), total, are_several)
+    position, sizes, xp = value(arc.position), value(gaps), library(gaps)
+    step = greatest(folded_gaps(position))
+    is_hole = sizes > 3 * step + 1e-6
+    is_wide = is_hole & (sizes > WIDE + 1e-6)
+    holes_up_to = is_hole.cumsum(-1)
+
+    def holes_before(angle: Numbers, counts_own: bool) -> Numbers:
+        """Those from the first view to this angle, which may lie in a later turn."""
+        own = (search(position, angle % (2 * np.pi), "right") - 1).clip(0)
+        count = take(holes_up_to, own) - (0 if counts_own else 1) * take(is_hole, own)
+        return count + xp.floor(angle / (2 * np.pi)) * holes_up_to[..., -1:]
+
+    opposite, reach = position + np.pi, 2 * widest_fan + 1.01 * step
+    clashes = holes_before(opposite + sizes + reach, True) > holes_before(opposite - reach, False)
+    first, end = _runs(is_wide[..., :-1], is_wide)
+    has_half_turn = greatest(take(position, end - 1) - take(position, first)) + step > np.pi - 1e-5
+    is_skipped = is_hole & (~clashes | (is_wide & has_half_turn))
+    total, count = ((sizes * is_skipped).sum(-1)[..., None], is_skipped.sum(-1)[..., None])
+    return Holes(
+        gaps, step, is_hole, is_skipped, is_skipped[..., -1:] & (count > 1) & (total > WIDE + 1e-6)
+    )
 
 
 def by_trust(arc: Arc, holes: Holes, fan: Numbers) -> Numbers:
     """The angle that each ray of several arcs stands for (Noo and others, PMB 47, 2002).
 
     The two ends of a line share it in proportion to the trust in their views, which falls to almost
-    nothing at a hole. So a stray view counts only for lines that no arc has.
+    nothing at a hole that is skipped. So a stray view counts for next to nothing.
     """
-    position, views = arc.position, arc.position.shape[-1]
-    if views == 1:  # which has no several holes
-        return arc.gap[..., None]
-    first, end = _runs(holes.is_hole[..., :-1])
-    behind, ahead = position - take(position, first), take(position, end - 1) - position
-    is_behind = value(behind) <= value(ahead) + 1e-6
-    nearest = where(is_behind, (first - 1) % views, end - 1)
-    least_trust = where(take(holes.is_wide, nearest), 1e-8, 1e-4)
-    trust = least_trust + _rise(where(is_behind, behind, ahead), _FADE + 0 * arc.gap)
+    position, views, xp = arc.position, arc.position.shape[-1], library(arc.position)
+    # As on a short scan, the view at an arc's end stands for half of a usual gap beyond it.
+    kept = holes.gaps * ~holes.is_skipped
+    usual = ((kept * kept).sum(-1) / kept.sum(-1).clip(1e-9))[
+        ..., None
+    ]  # repeats count for nothing
+    first, end = _runs(holes.is_skipped[..., :-1], position)
+    start, stop = take(position, first) - usual / 2, take(position, end - 1) + usual / 2
+    bulk = _rise(stop - start - usual, _FADE + 0 * usual)
 
-    # The trust at each ray's other end lies between that of the views on either side.
+    def trust(angle: Numbers, view: Numbers) -> Numbers:
+        """What the arc that a view belongs to gives an angle."""
+        inside = xp.minimum(angle - take(start, view), take(stop, view) - angle)
+        return 1e-8 + take(bulk, view) * _rise(inside, _FADE + 0 * usual)
+
     other = (arc.by_view(position)[..., None] + np.pi + 2 * fan) % (2 * np.pi)
     shape, other = other.shape, other.reshape(*other.shape[:-2], views * other.shape[-1])
     before = (search(value(position), value(other), "right") - 1).clip(0, views - 1)
-    fraction = (other - take(position, before)) / take(holes.gaps, before).clip(1e-9)
-    low, high = take(trust, before), take(trust, (before + 1) % views)
-    theirs, own = (low + fraction.clip(0, 1) * (high - low)).reshape(shape), arc.by_view(trust)
+    wrapped = where(before == views - 1, other - 2 * np.pi, other)
+    theirs = xp.maximum(trust(other, before), trust(wrapped, (before + 1) % views)).reshape(shape)
+    own = trust(arc.by_view(position), arc.place)
 
-    # No view stands for any of a wide hole, so the shares are those of a scan without them.
-    gaps = holes.gaps * ~holes.is_wide
+    gaps = where(holes.is_skipped, usual, holes.gaps)
     closed_up = arc._replace(position=gaps.cumsum(-1) - gaps, gap=gaps[..., -1:])
     return (shares(closed_up, True)[0] * own)[..., None] / (own[..., None] + theirs)
 

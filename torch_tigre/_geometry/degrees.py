@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 _SCANS_JUDGED = 8  # of a batch: nobody mixes units within one
-_GOLDEN = (math.sqrt(5) - 1) / 2
+_GOLDEN = (math.sqrt(5) - 1) / 2  # a golden angle goes this and a whole number of times into a turn
 
 
 def warnings_for(angles: np.ndarray, travels: bool) -> list[str]:
@@ -44,15 +44,16 @@ def _turns_in_degrees(angles: np.ndarray, travels: bool) -> bool:
         return True
     steps = np.diff(np.sort(angles))
     step = span / len(steps)
-    jitter = min(float(steps.std()), 0.01)  # an encoder's, in radians
-    if any(_whole(length / math.pi, 2e-3 + jitter) for length in (span, span + step)):
-        return False
-    divides = _whole(2 * math.pi / step, 1e-3) and step < 4
-    golden = any(abs(step / (math.pi * _GOLDEN**k) - n) < 1e-3 for k in (1, 2) for n in (1, 2))
-    if divides or golden:
-        return False
-    if _whole(span / 5) or _whole((span + step) / 5):
+    if _whole(span / 5, 1e-5) or _whole((span + step) / 5, 1e-5):
         return True
+    per_turn = 2 * math.pi / step
+    jitter = min(float(steps.std()), 0.01)  # an encoder's, which moves the two ends
+    divides = per_turn > 1.5 and _whole(per_turn, 1e-3 + 2 * jitter * per_turn / span)
+    is_golden = any(_whole(n - _GOLDEN, 1e-4) for n in (per_turn, per_turn / 2))
+    if divides or is_golden or any(_whole(s / math.pi, 1e-4) for s in (span, span + step)):
+        return False
+    if travels and steps.std() > 0.3 * step:  # views picked from a helix
+        return False
     # As degrees, these spans are from an eighth of a turn to two. A step of 0.02 radians is 314
     # views a turn, which a real scan may well have, and one of 0.3 is 21.
     return bool(step > (0.02 if 45 < span < 725 and not travels else 0.3))

@@ -23,6 +23,7 @@ _SETTINGS = {_bare(name): name for name in ("filter", "projection_type")}  # the
 _AS_BUILT = {
     *_BY_BARE_NAME.keys() - {"u", "v"},  # which are too short to be sure of
     *map(_bare, ("geo", "geometry", "gpuids", "compute_on", "max_memory", "progress")),
+    *map(_bare, ("vectors", "backprojection_type", "parker", "dowang", "cutoff")),
 }
 
 
@@ -57,6 +58,7 @@ def check_assignment(kind: str, name: str, read: Iterable[str]) -> None:
     else:
         remedy = (
             "A scan stays as it was built: build another, or make the field an nn.Parameter and "
-            "change that. For an attribute of your own, choose another name."
+            "change that. A method's keywords go in each call. For an attribute of your own, "
+            "choose another name."
         )
     warn(f"Assigning {name} has no effect on a {kind}. {remedy}")

@@ -18,7 +18,7 @@ from .._core.arrays import on_host
 from .._core.scan import Scan
 from .._ops import operators
 from ..errors import warn
-from .judges import overhang, raw_counts, truncation
+from .judges import overhang, raw_counts, truncation, wrong_sign
 from .sample import Sample, samples
 
 _HUGE = 1e30  # `nan_to_num` leaves 3e38 for an infinity, which does the same harm
@@ -56,7 +56,7 @@ def check_input(
         switches = operators.switch("parker", parker), operators.switch("dowang", dowang)
         half_fan = not scan.is_fixed or scan.derived(fdk_weights, *switches).half_fan
         outside = [] if pad else [functools.partial(truncation, fraction=0.1)]
-        _judge(samples(x, scan, None, half_fan), raw_counts, *outside)
+        _judge(samples(x, scan, None, half_fan), wrong_sign, raw_counts, *outside)
 
 
 def check_finite(name: str, x: torch.Tensor, remedy: str) -> bool:
@@ -84,7 +84,7 @@ def check_for_solver(y: torch.Tensor, scan: Scan, weights: torch.Tensor | None, 
     """For finite data on their way to an iterative method."""
     # There, the views that see an object whole make up for some that do not.
     outside = [] if pads else [overhang, functools.partial(truncation, fraction=0.75)]
-    _judge(samples(y, scan, weights, may_be_half_fan=True), raw_counts, *outside)
+    _judge(samples(y, scan, weights, may_be_half_fan=True), wrong_sign, raw_counts, *outside)
 
 
 def _judge(found: Iterator[Sample], *judges: Any) -> None:

@@ -7,9 +7,9 @@ from .sample import Sample
 
 def raw_counts(sample: Sample) -> str | None:
     """Line integrals are least at the ends of a row, where counts are greatest."""
-    values = sample.values
-    ends = sample.ends.min(-1)
-    least, most = np.fmin.reduce(values, -1), np.fmax.reduce(values, -1)
+    # Taking pairs of neighbours leaves out a column that is dead or hot.
+    pairs, ends = (sample.values[..., 1:], sample.values[..., :-1]), sample.ends.max(-1)
+    least, most = np.fmin.reduce(np.maximum(*pairs), -1), np.fmax.reduce(np.minimum(*pairs), -1)
     depth = np.maximum(0.02 * np.abs(most), 7 * sample.noise)  # which noise alone does not reach
     dips = (ends - least > depth) & (ends > 0.7 * most)
     if 2 * dips.sum() <= ((most - least > depth) & np.isfinite(ends)).sum():
@@ -20,13 +20,28 @@ def raw_counts(sample: Sample) -> str | None:
     )
 
 
+def wrong_sign(sample: Sample) -> str | None:
+    """Noise alone gives values below zero, and as many above."""
+    low = np.nanmedian(np.fmin.reduce(sample.values, (1, 2)))
+    if -low <= 5 * max(sample.peak, 2 * sample.noise):
+        return None
+    return (
+        f"The projections are negative, down to about {low:.3g}. Line integrals are 0 in air and "
+        "positive in the object: pass -log(counts / flat), with the minus and the flat field."
+    )
+
+
 def truncation(sample: Sample, fraction: float) -> str | None:
     """Whether the object crosses an edge of the panel in over a `fraction` of the views."""
     ends = sample.ends
     # Half as many rows must see it there as see it anywhere, so that a holder does not count.
     rows = (sample.values > sample.air).any(-1).sum(-1)
-    # A disc whose rows end at a fifth of its peak overhangs by 2%, and less does little harm.
-    is_cut = ends > max(sample.air, 0.2 * sample.peak)
+    # A disc whose rows end at a fifth of its peak overhangs by 2%, and less does little harm. Metal
+    # may set the peak, so a row is also cut if it falls to its end from the object's usual level.
+    within = sample.values[sample.values > 0.05 * sample.peak]
+    usual = np.quantile(within[::7], 0.75) if within.size else 0
+    is_cut = (ends > 0.2 * sample.peak) | ((ends > 0.25 * usual) & (ends < 0.85 * usual))
+    is_cut &= ends > max(5 * sample.noise, 0.05 * sample.peak)
     crosses = 2 * is_cut.sum(1).max(-1) > rows
     if crosses.mean() <= fraction:
         return None

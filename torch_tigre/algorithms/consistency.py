@@ -2,12 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._compat.torch_internals import transforms_are_active, untraced
 from .._core.algebra import with_value
 from .._core.arrays import Array
-from .._geometry.shapes import common_batch
 from ..errors import whole_number
 from . import items, keywords, protocol
 from .implicit import Solver, with_exact_derivatives
@@ -74,8 +74,7 @@ def _prox(
                 f"z must have shape (..., {str(A.domain_shape)[1:]} for this operator; got "
                 f"{tuple(centre.shape)}. It comes first, and the data second."
             )
-        batch = common_batch({"z": tuple(centre.shape[:-3]), "y": tuple(y.shape[:-3])})
-        centre, y = centre.expand(*batch, *A.domain_shape), y.expand(*batch, *A.range_shape)
+        centre = centre.expand(*y.shape[:-3], *A.domain_shape)
         damping = items.parameter("weight", weight, y)
         solver = Solver(A, most, tol or 0, may_wait=tol is not None, warns=niter is None)
         with torch.no_grad():
@@ -85,4 +84,4 @@ def _prox(
             x = with_exact_derivatives(x, y, with_value(-centre, change), damping, solver)
         return problem.as_given(x)
 
-    return problem.solve(run)
+    return problem.solve(run, batch=tuple(np.shape(z)[: -len(A.domain_shape)]))

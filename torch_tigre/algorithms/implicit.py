@@ -23,6 +23,7 @@ class Solver:
         tol: an item stops once its residual is within this fraction of |b|, or of rounding error.
         may_wait: whether it may wait for a GPU, to end as soon as every item has stopped.
         by_residuals: take conjugate residuals, which also converge if the system has no solution.
+            They keep two volumes an iteration, to stay conjugate in spite of rounding.
         warns: if an item has not stopped after `niter` iterations.
     """
 
@@ -40,6 +41,7 @@ class Solver:
         residual, moving = b * ratio(1, size), size != 0  # at length 1, no square underflows
         x = direction = image = torch.zeros_like(b)  # `image` is the system's matrix on `direction`
         previous = gain = torch.zeros_like(size)
+        earlier: list[tuple[torch.Tensor, torch.Tensor]] = []
         for _ in range(self.niter):
             if self._has_ended(moving):
                 break
@@ -54,7 +56,11 @@ class Solver:
             image = torch.addcmul(applied, image, carried)
             step = ratio(measure, dot(image if self.by_residuals else direction, image)) * moving
             x = torch.addcmul(x, direction, step)
-            residual = torch.addcmul(residual, image, step, value=-1)
+            residual_before, residual = residual, torch.addcmul(residual, image, step, value=-1)
+            if self.by_residuals:
+                earlier.append((residual_before, applied * (ratio(1, curvature) * moving)))
+                for old, dual in earlier:
+                    residual = torch.addcmul(residual, old, dot(dual, residual), value=-1)
             moving = moving & ~(items.norm(residual) <= max(self.tol, eps))
         if (
             self.warns

@@ -118,8 +118,10 @@ def settled(
     with torch.no_grad():
         image, ones = A(x), torch.ones_like(x)
         gain = torch.maximum(ratio(A.norm(image), norm(x)), A.norm(A(ones)) / norm(ones))
-        slope = norm(torch.addcmul(A.T(y - image), start - x, damping))
-        converged = slope <= 8 * torch.finfo(y.dtype).eps * gain * A.norm(y)
+        residual, slope = A.norm(y - image), norm(torch.addcmul(A.T(y - image), start - x, damping))
+        # These are the rules of `_Progress`, with room for what its recurrences leave out.
+        eps = torch.finfo(y.dtype).eps
+        converged = (residual <= 8 * eps * A.norm(y)) | (slope <= 16 * eps * gain * residual)
     if (may_wait or x.is_cpu) and items.all_are(~converged):
         return x
     solver = Solver(A, niter, may_wait=may_wait, by_residuals=True)

@@ -1,12 +1,13 @@
 """ASD-POCS (Sidky and Pan, 2008), and its adaptive-weighted form (Liu, Ma, Fan and Liang, 2012)."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from .. import variation
-from ..errors import whole_number, without_scan_warnings
+from ..errors import warn, whole_number, without_scan_warnings
 from . import items, starts
 from .algebraic import Sweep
 from .items import norm, ratio
@@ -55,8 +56,14 @@ def pocs_core(
     sweep = Sweep(A, y, noneg, blocksize, OrderStrategy, backprojection_type)
 
     step, done = None, torch.zeros_like(lmbda, dtype=torch.bool)
-    while True:
+    for iteration in itertools.count(1):
         fitted = sweep(x, lmbda)
+        if iteration == 2 and tviter and fitted.requires_grad:
+            warn(
+                "Gradients through several iterations of a POCS method are chaotic, and may "
+                "overflow. For a layer with a TV penalty, use fista or ossart_tv.",
+                UserWarning,
+            )
         fits = A.norm(A(fitted) - y) <= tolerance
         by_data = fitted - x
         data_change = norm(by_data)

@@ -11,8 +11,9 @@ from .._adapters import Projector2D
 from .._core import arrays
 from .._execution import placement
 from .._geometry.fields import has_derivative
-from .._ops import broadcasting, operators
-from ..errors import flag
+from .._geometry.shapes import common_batch
+from .._ops import operators
+from ..errors import flag, warn
 from ..projector import Projector
 from . import items, keywords, protocol
 from .protocol import DATA, IMAGES, OnThreeAxes
@@ -39,20 +40,35 @@ class Problem:
             proj, A = protocol.lifted("proj", proj, self._data_shape, DATA), OnThreeAxes(A)
         if isinstance(proj, np.ma.MaskedArray):
             proj, self._mask = proj.data, proj.mask if np.ma.is_masked(proj) else None
+        if isinstance(A, Projector) and _overrides(A, "forward") and not _overrides(A, "T", "Atb"):
+            warn(
+                f"{type(A).__name__} has its own forward, but Projector's transpose. If forward "
+                "changes the projections, the method needs the transpose of that: override Atb.",
+                UserWarning,
+            )
         self._proj, self.system = proj, System(A)
         self.checks_data = flag("check_data", given.get("check_data", True))
 
-    def solve(self, function: Callable[[System, torch.Tensor], Any], pads: bool = False) -> Any:
-        """`function(system, y)`, with the tensors of its result as the caller's kind of array."""
+    def solve(
+        self,
+        function: Callable[[System, torch.Tensor], Any],
+        pads: bool = False,
+        batch: tuple[int, ...] = (),
+    ) -> Any:
+        """`function(system, y)`, with the tensors of its result as the caller's kind of array.
+
+        The data are expanded to the operator's batch, and to any other `batch` that the call has.
+        """
         projector = self.system.projector
 
         def run(y: torch.Tensor, places: placement.Placement | None = None) -> Any:
             y = operators.checked_projections(y, self.system.range_shape)
-            shape = (*broadcasting.batch_with(y, self.system.batch_shape), *y.shape[-3:])
+            batches = {"the data": tuple(y.shape[:-3]), "the geometry": self.system.batch_shape}
+            shape = (*common_batch(batches | ({"z": batch} if batch else {})), *y.shape[-3:])
             weights = self._checked_weights(y, shape)
             if weights is not None:
                 # The gradient for a weight of zero needs the data there, wherever they are finite.
-                unused = (weights == 0) & ~(y.isfinite() & has_derivative(weights))
+                unused = (weights == 0) & ~(y.detach().isfinite() & has_derivative(weights))
                 y = y.masked_fill(unused, 0)
             if self.checks_data:
                 self._inspect(y, weights, pads)
@@ -108,7 +124,11 @@ class Problem:
         is_finite = _inspection.check_finite(
             "proj", protocol.lowered(y, self._data_shape), _LEAVE_OUT
         )
-        if not is_finite or A is None or type(A).forward is not Projector.forward:
+        if not is_finite or A is None or _overrides(A, "forward"):
             return  # only line integrals have a form that is known
         with torch.no_grad():
             _inspection.check_for_solver(y, A._scan(with_axis=True), weights, pads)
+
+
+def _overrides(A: Projector, *names: str) -> bool:
+    return any(getattr(type(A), name) is not getattr(Projector, name) for name in names)

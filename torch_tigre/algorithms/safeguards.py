@@ -44,7 +44,11 @@ def plan(A: System, blocksize: int, order: Any, back: str | None) -> Plan:
     survey = A.survey()
     is_uneven = has_subsets and (survey is None or _is_uneven(survey, blocksize))
     if back is None:
-        updates = 50 if survey is None else _safe_updates(survey, blocksize, is_uneven)
+        updates = (
+            50
+            if survey is None
+            else _safe_updates(survey, blocksize, is_uneven, A.weights is not None)
+        )
         sweeps = max(1, updates / count)
     if not is_uneven:
         return Plan(order or "ordered", False, sweeps)
@@ -55,7 +59,7 @@ def _is_uneven(survey: Survey, blocksize: int) -> bool:
     """Whether consecutive views would overcorrect the voxels that they barely see."""
     if survey.spans[:2].min() < _CUTS:
         return True
-    return max(survey.spacings) > 1.25 and (blocksize < _FEW or survey.spans.min() < _CUTS)
+    return survey.coarsest > 1.25 and (blocksize < _FEW or survey.spans.min() < _CUTS)
 
 
 def _taper(survey: Survey) -> np.ndarray | None:
@@ -74,17 +78,18 @@ def _taper(survey: Survey) -> np.ndarray | None:
     return np.where(is_half_fan, np.sin(np.pi / 2 * fade.clip(0, 1)) ** 2, 1)[..., None, None, :]
 
 
-def _safe_updates(survey: Survey, blocksize: int, is_uneven: bool) -> float:
+def _safe_updates(survey: Survey, blocksize: int, is_uneven: bool, is_weighted: bool) -> float:
     """How many subsets may be backprojected by voxel before the error could begin to rise.
 
     Sampling fine rays at a voxel's centre gives some patterns a correction of the wrong sign, which
     only many directions outweigh. Between coarse rays, interpolation invents detail.
     """
-    coarsest, has_cut_ends = max(survey.spacings), survey.spans[2:].min() < _CUTS
-    is_fine = survey.spacings[0] < 0.65 and not survey.has_every_direction
+    coarsest, has_cut_ends = survey.coarsest, survey.spans[2:].min() < _CUTS
+    # Weights may leave whole directions out.
+    is_fine = survey.finest < 0.65 and (is_weighted or not survey.has_every_direction)
     if coarsest > (1.25 if has_cut_ends else 2.5):
         return 50
-    if is_fine and survey.spacings[0] < 0.495:
+    if is_fine and survey.finest < 0.495:
         return 100
     if coarsest > 1.25 or is_uneven:
         return 200

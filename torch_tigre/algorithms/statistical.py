@@ -18,5 +18,7 @@ def mlem_core(A: System, y: torch.Tensor, x: torch.Tensor) -> Iterator[torch.Ten
         # The floor keeps the quotient finite for a ray that sees next to nothing.
         estimate = A(x)
         floor = torch.finfo(y.dtype).eps ** 2 * A.greatest(estimate)
-        x = (x * weights * A.T(ratio(y, estimate.clamp(min=floor)))).clamp_(min=0)
+        # A ray that sees only zeros cannot move them, and would make their gradient overflow.
+        quotient = ratio(y * (estimate > 0), estimate.clamp(min=floor))
+        x = (x * weights * A.T(quotient)).clamp_(min=0)
         yield x

@@ -38,24 +38,49 @@ class Survey:
         return sampled_circle(layout).derived(_of_fixed, False) if layout.circle else None
 
     @functools.cached_property
-    def spacings(self) -> list[float]:
-        """Voxels between the rays at the rotation axis: across, and upwards if the scan is 3D."""
+    def _steps(self) -> tuple[np.ndarray, np.ndarray, tuple[float, ...]]:
+        """Each view's steps between columns and rows at the rotation axis, and the voxel's sides.
+
+        The first side is the one along the rotation axis.
+        """
         layout, w = self.layout, View.of(self.vectors)
         shrink = (w.pivot - w.source).length() / (w.centre - w.source).length()
-        shrink = 1 if layout.parallel else shrink
-        across, up = (np.median(step.length() * shrink, -1).max() for step in (w.u, w.v))
-        sizes = layout.voxel_size
+        shrink, sizes = 1 if layout.parallel else shrink, layout.voxel_size
         if layout.affine is not None:  # any of the array's axes may be the one along the columns
             cosines = w.v.unit().stacked().reshape(-1, 3) @ (layout.steps[:, ::-1] / sizes)
             sizes = tuple(np.roll(sizes, -np.abs(cosines).mean(0).argmax()))
-        is_3d = layout.volume_shape[0] > 1 and layout.panel_shape[0] > 1
-        return [across / max(sizes[1:]), *[up / sizes[0]] * is_3d]
+        return w.u.length() * shrink, w.v.length() * shrink, sizes
+
+    @property
+    def _is_3d(self) -> bool:
+        return self.layout.volume_shape[0] > 1 and self.layout.panel_shape[0] > 1
+
+    @functools.cached_property
+    def spacing(self) -> float:
+        """Voxels between the rays of a typical view, across or upwards, whichever is more."""
+        across, up, sizes = self._steps
+        across, up = (np.median(steps, -1).max() for steps in (across, up))
+        return max(across / max(sizes[1:]), up / sizes[0] * self._is_3d)
+
+    @functools.cached_property
+    def coarsest(self) -> float:
+        """The same in any view, in units of the voxel's shorter side within a slice."""
+        across, up, sizes = self._steps
+        return max(across.max() / min(sizes[1:]), up.max() / sizes[0] * self._is_3d)
+
+    @functools.cached_property
+    def finest(self) -> float:
+        """The least within a slice. Rows count if the panel is turned so that they lie in one."""
+        across, up, sizes = self._steps
+        is_turned = np.abs(View.of(self.vectors).v.unit().z) < 0.95
+        rows = up[is_turned & (self.layout.panel_shape[0] > 1)]
+        return rows.min(initial=across.min()) / max(sizes[1:])
 
     def check_sampling(self) -> None:
         """Warn if voxels lie between the rays: the exact transpose gives them nothing."""
-        if max(self.spacings) > WIDEST:
+        if self.spacing > WIDEST:
             warn(
-                f"The rays are {max(self.spacings):.2g} voxels apart at the rotation axis, so a "
+                f"The rays are {self.spacing:.2g} voxels apart at the rotation axis, so a "
                 "method that uses the exact transpose leaves a pattern in the image. Use larger "
                 "voxels, or a method that backprojects by voxel, such as ossart with its default "
                 "backprojection_type."
