@@ -7,8 +7,8 @@ import hashlib
 import json
 import math
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -17,10 +17,10 @@ from .._compat import format1
 from ..errors import check_version
 from .algebra import Number, Numbers, Vec, cos, sin
 from .constants import as_tensor
+from .deriving import Deriving
 from .layout import FORMAT, Layout
 from .recent import Recent, lock
 
-T = TypeVar("T")
 Views = slice | np.ndarray  # some of a scan's views: a run with a positive step, or their numbers
 
 VIEW = 18  # numbers
@@ -88,7 +88,7 @@ class Later(Protocol):
     def tensor(self) -> torch.Tensor: ...
 
 
-class Scan:
+class Scan(Deriving):
     """One scan, or a batch of scans of one layout. It is never changed.
 
     Attributes:
@@ -114,7 +114,7 @@ class Scan:
         self.batch_shape, self.views = tuple(vectors.shape[:-2]), vectors.shape[-2]
         self.volume_shape, self.panel_shape = layout.volume_shape, layout.panel_shape
         self.projection_shape = (self.views, *layout.panel_shape)
-        self._derived: dict[Hashable, Any] = {}
+        self._derived = {}
 
     @functools.cached_property
     def vectors(self) -> Numbers:
@@ -175,16 +175,6 @@ class Scan:
 
     def subset(self, views: Views) -> "Scan":
         return self.with_vectors(pick(self.vectors, views))
-
-    def derived(self, function: Callable[..., T], *arguments: Hashable) -> T:
-        """`function(self, *arguments)`, computed once and kept for as long as the scan lives.
-
-        The result must not be changed, nor refer to the scan.
-        """
-        key = function, arguments
-        if key not in self._derived:
-            self._derived.setdefault(key, function(self, *arguments))
-        return self._derived[key]
 
 
 _alive: "weakref.WeakValueDictionary[str, Scan]" = weakref.WeakValueDictionary()

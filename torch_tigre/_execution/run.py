@@ -100,7 +100,9 @@ def _ready(scan: Scan, model: Model, data: torch.device) -> tuple[Scan, torch.Te
     if device != data and (is_list or device.type != "cpu"):
         scan, device = Scan(scan.layout, scan.vectors.detach().to(data)), data
     return (
-        tables.fixed_on_host(scan, model) if device.type == "cpu" and not is_list else (scan, None)
+        scan.derived(tables.fixed_on_host, model)
+        if device.type == "cpu" and not is_list
+        else (scan, None)
     )
 
 

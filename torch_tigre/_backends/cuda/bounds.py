@@ -3,16 +3,13 @@ that a block of voxels can see. It is worked out on the host, from poses that st
 """
 
 import math
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
 
 import numpy as np
 
+from ..._core.deriving import Deriving
 from ..._core.scan import Scan, sampled_circle
 from ..._models import Model
 from .. import tables
-
-T = TypeVar("T")
 
 TOO_MANY = 1 << 20  # pixels, for any shared memory
 
@@ -24,7 +21,7 @@ _BETWEEN_SAMPLES = 1.02
 _MOST_OBLONG = 4
 
 
-class Bounds:
+class Bounds(Deriving):
     """The fields of `Pose`, with a row for each of some views, in voxel coordinates.
 
     Attributes:
@@ -42,14 +39,7 @@ class Bounds:
         self.start = poses[:, tables.START]
         self.column, self.row = poses[:, tables.COLUMN], poses[:, tables.ROW]
         self.scale, self.depth = poses[:, tables.SCALE], poses[:, tables.DEPTH]
-        self._derived: dict[Hashable, Any] = {}
-
-    def derived(self, function: Callable[..., T], *arguments: Hashable) -> T:
-        """`function(self, *arguments)`, computed once."""
-        key = function, arguments
-        if key not in self._derived:
-            self._derived.setdefault(key, function(self, *arguments))
-        return self._derived[key]
+        self._derived = {}
 
 
 def bounds_of(scan: Scan) -> Bounds | None:
