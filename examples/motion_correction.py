@@ -53,7 +53,8 @@ def reconstruct(y, geo, start=None):
     A = tt.Projector(geo, projection_type="Joseph")
     if start is not None:  # It may be on a coarser grid.
         start = functional.interpolate(start[None, None], A.domain_shape, mode="trilinear")[0, 0]
-    return tt.algorithms.cgls(y, A, niter=10, init=start, verbose=False)
+    # While the poses are wrong, the data are known not to fit.
+    return tt.algorithms.cgls(y, A, niter=10, init=start, check_data=False, verbose=False)
 
 
 def improve(poses, x, y, geo):

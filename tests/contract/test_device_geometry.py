@@ -37,6 +37,7 @@ VECTORS = ("source", "centre", "u", "v")
 DISTURBED = [getattr(FIXED, name) + RANDOM.normal(0, 1e-3, (12, 3)) for name in VECTORS]
 POSES = np.stack([pose((0.1, -0.2, 0.3), (0.3, 0.1, -0.2)), pose((0.4, 0.1, 0), (0, 0.7, 0.2))])
 ORIGINS = RANDOM.normal(0, 9, (40, 3))
+UNWATCHED = {"niter": 2, "verbose": False, "check_data": False}
 DIRECTIONS = RANDOM.normal(0, 1, (40, 3)) - ORIGINS
 
 
@@ -130,9 +131,9 @@ STEPS = {
         ORIGINS,
         DIRECTIONS,
     ),
-    "cgls": (lambda a: through(tt.algorithms.cgls, scanner(), a, niter=2, verbose=False), ANGLES),
+    "cgls": (lambda a: through(tt.algorithms.cgls, scanner(), a, **UNWATCHED), ANGLES),
     "sirt": (
-        lambda a: through(tt.algorithms.sirt, scanner(), a, niter=2, verbose=False),
+        lambda a: through(tt.algorithms.sirt, scanner(), a, **UNWATCHED),
         TWO_SCANS,
     ),
 }

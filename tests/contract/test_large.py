@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from scans import MODELS, cone, error, pair, turn
+from scans import FEW_VIEWS, MODELS, cone, error, pair, turn
 
 import torch_tigre as tt
 
@@ -65,6 +65,7 @@ def test_a_large_batch(shape, model):
     assert error(back(y)[-1], exact_back(y[-1].double())) < 1e-4
 
 
+@FEW_VIEWS
 def test_fdk_of_large_projections():
     geo, angles = cone(nVoxel=(4, 5, 6), nDetector=(1024, 1024), dDetector=0.4), turn(2100)
     A = tt.Projector(geo, angles)

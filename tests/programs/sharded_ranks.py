@@ -158,6 +158,23 @@ def iterative_methods_on_host_data(device):
 
 
 @check
+def weights_tol_pad_and_prox(device):
+    A, whole, x, y = pair(device)
+    weights = y.abs() / (1 + y.abs())
+    options = {"niter": 30, "tol": 0.05, "pad": True, "verbose": False}
+    for method in (algorithms.lsmr, algorithms.sirt):
+        got = method(y[:, A.views], A, weights=weights[:, A.views], **options)
+        assert error(got, method(y, whole, weights=weights, **options)) < 1e-8
+
+    def step(scan, views):
+        weight = y.new_tensor(30.0).requires_grad_()
+        image = algorithms.prox(x, y[:, views], scan, weight, weights=weights[:, views], tol=1e-10)
+        return image, *torch.autograd.grad(image.square().sum(), weight)
+
+    assert max(map(error, step(A, A.views), step(whole, slice(None)))) < 1e-7
+
+
+@check
 def one_rank_stops_them_all(device):
     A, whole, _, y = pair(device)
     callback = (lambda done, _: done == 2) if dist.get_rank() == 0 else None

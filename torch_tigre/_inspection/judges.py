@@ -63,7 +63,7 @@ def overhang(sample: Sample) -> str | None:
     return (
         "The object is longer or wider than the volume: rays that miss the volume, or cross little "
         "of it, hold too much. What lies outside will pile up at the volume's faces. Pass "
-        "pad=True, or use a larger volume."
+        "pad=True, use a larger volume, or check the offsets."
     )
 
 
