@@ -181,6 +181,23 @@ def test_prox_takes_vmap_and_func_grad(device):
     assert max(map(error, slopes(by_prox), slopes(exact_prox))) < 1e-6
 
 
+def test_prox_keeps_the_geometry_of_its_forward_pass(device):
+    class Layer(torch.nn.Module):
+        def __init__(self, angles):
+            super().__init__()
+            self.scan = tt.Projector(GEO, torch.nn.Parameter(angles))
+
+        def forward(self, z):
+            return prox(z, y, self.scan, 2)
+
+    z, y, *_ = prox_inputs(device)
+    angles = torch.tensor(ANGLES, device=device, requires_grad=True)
+    swapped = torch.func.functional_call(Layer(2 * angles.detach()), {"scan.angles": angles}, z)
+    plain = Layer(angles.detach())
+    want = torch.autograd.grad(plain(z).square().sum(), (z, plain.scan.angles))
+    assert max(map(error, torch.autograd.grad(swapped.square().sum(), (z, angles)), want)) < 1e-5
+
+
 def test_prox_broadcasts_and_solves_each_item_by_itself(device):
     z, y, _, weights = (t.detach() for t in prox_inputs(device))
     starts, weight = torch.stack([z, 0 * z, 1e-8 * z]), y.new_tensor([0.1, 5, 1e3])

@@ -76,7 +76,9 @@ def _prox(
             )
         centre = centre.expand(*y.shape[:-3], *A.domain_shape)
         damping = items.parameter("weight", weight, y)
-        solver = Solver(A, most, tol or 0, may_wait=tol is not None, warns=niter is None)
+        solver = Solver(
+            A.as_it_is_now(y.device), most, tol or 0, may_wait=tol is not None, warns=niter is None
+        )
         with torch.no_grad():
             change = solver(A.T(y - A(centre)), damping, A.weights).detach()
         x = centre.detach() + change

@@ -6,6 +6,7 @@ Such a derivative keeps nothing from the iterations, so its memory does not grow
 import dataclasses
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._core.arrays import on_host
@@ -38,7 +39,8 @@ class Solver:
         self, b: torch.Tensor, damping: torch.Tensor, weights: torch.Tensor | None
     ) -> torch.Tensor:
         A, size, eps = System(self.A.operator, weights), items.norm(b), torch.finfo(b.dtype).eps
-        residual, moving = b * ratio(1, size), size != 0  # at length 1, no square underflows
+        residual = b * ratio(1, size)  # at length 1, no square underflows
+        moving = size.isfinite() & (size != 0)
         x = direction = image = torch.zeros_like(b)  # `image` is the system's matrix on `direction`
         previous = gain = torch.zeros_like(size)
         earlier: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -62,14 +64,11 @@ class Solver:
                 for old, dual in earlier:
                     residual = torch.addcmul(residual, old, dot(dual, residual), value=-1)
             moving = moving & ~(items.norm(residual) <= max(self.tol, eps))
-        if (
-            self.warns
-            and (left := on_host(items.norm(residual) * moving)) is not None
-            and left.any()
-        ):
+        left = on_host(items.norm(residual) * moving) if self.warns else None
+        if left is not None and (left > 0).any():
             warn(
                 f"prox() has not converged after {self.niter} iterations: its residual is "
-                f"{left.max():.1g} of the first, and tol is {self.tol:g}. Its gradient assumes "
+                f"{np.nanmax(left):.1g} of the first, and tol is {self.tol:g}. Its gradient assumes "
                 "that it has. Raise weight or tol, or pass a larger niter.",
                 UserWarning,
             )
@@ -120,11 +119,8 @@ class _Step(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (x, damping, weights), A = ctx.saved_tensors, ctx.solver.A
-        by_b, by_damping, by_weights = (
-            _Step.apply(gradient, damping, weights, ctx.solver, True),
-            None,
-            None,
-        )
+        by_b = _Step.apply(gradient, damping, weights, ctx.solver, True)
+        by_damping = by_weights = None
         if ctx.computed or torch.is_grad_enabled():  # or else x is zero, and so are these
             by_damping = -dot(by_b, x) if ctx.needs_input_grad[1] else None
             by_weights = -A(by_b) * A(x) if ctx.needs_input_grad[2] else None

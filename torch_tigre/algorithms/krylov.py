@@ -124,7 +124,7 @@ def settled(
         converged = (residual <= 8 * eps * A.norm(y)) | (slope <= 16 * eps * gain * residual)
     if (may_wait or x.is_cpu) and items.all_are(~converged):
         return x
-    solver = Solver(A, niter, may_wait=may_wait, by_residuals=True)
+    solver = Solver(A.as_it_is_now(y.device), niter, may_wait=may_wait, by_residuals=True)
     return with_exact_derivatives(x, y, x - start, damping, solver, converged)
 
 
@@ -157,10 +157,8 @@ class _Progress:
 
     def __init__(self, A: System, y: torch.Tensor) -> None:
         self.precision, self.size = 4 * torch.finfo(y.dtype).eps, A.norm(y).detach()
-        self.gain, self.moving = (
-            torch.zeros_like(self.size),
-            torch.ones_like(self.size, dtype=torch.bool),
-        )
+        self.gain = torch.zeros_like(self.size)
+        self.moving = torch.ones_like(self.size, dtype=torch.bool)
 
     def update(self, gain: torch.Tensor, residual: torch.Tensor, slope: torch.Tensor) -> None:
         """From a lower bound on |A|, from |r| and from |Aᵀr|."""

@@ -81,12 +81,8 @@ class Problem:
 
     def image(self, name: str, given: Any, like: torch.Tensor) -> torch.Tensor:
         """An image of the caller's, as a tensor on three axes."""
-        x = items.tensor(name, given, like)
-        return (
-            x
-            if len(self._image_shape) == 3
-            else protocol.lifted(name, x, self._image_shape, IMAGES)
-        )
+        x, shape = items.tensor(name, given, like), self._image_shape
+        return x if len(shape) == 3 else protocol.lifted(name, x, shape, IMAGES)
 
     def as_given(self, x: torch.Tensor) -> torch.Tensor:
         """An image on the caller's axes."""

@@ -67,6 +67,12 @@ class System:
         assert self.projector is not None
         return self.projector._whole_scan(data)
 
+    def as_it_is_now(self, data: torch.device) -> "System":
+        """For a backward pass, by which time a learned geometry may have been swapped back."""
+        if self.projector is None or not self.projector._is_learned():
+            return self
+        return System(self.projector._with_scan(self.projector._scan(data)), self.weights)
+
     @torch.no_grad()
     def survey(self, may_wait: bool = True) -> Survey | None:
         """None if the geometry is unknown, or out of reach."""
