@@ -68,8 +68,8 @@ class Solver:
         if left is not None and (left > 0).any():
             warn(
                 f"prox() has not converged after {self.niter} iterations: its residual is "
-                f"{np.nanmax(left):.1g} of the first, and tol is {self.tol:g}. Its gradient assumes "
-                "that it has. Raise weight or tol, or pass a larger niter.",
+                f"{np.nanmax(left):.1g} of the first, and tol is {self.tol:g}. Its gradient "
+                "assumes that it has. Raise weight or tol, or pass a larger niter.",
                 UserWarning,
             )
         return x * size
