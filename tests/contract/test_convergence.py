@@ -40,6 +40,8 @@ SCANS = {
     "parallel": (plane(1, mode="parallel", dDetector=1), turn(30) / 2),
     "cone": (solid(1, 11), turn(24)),
     "cone half fan": (solid(1, 11, nDetector=(11, 10), offDetector=(0, 7)), turn(48)),
+    "cone, 3.4 apart": (solid(3.4, 3), turn(24)),
+    "fine half fan, few views": (plane(0.25, 0.75, 0.35), turn(8)),
     "helix": (solid(2, 3, offOrigin=_RISING), turn(48) * 3),
     "laminography": (solid(1, 16), np.c_[turn(24), np.full(24, 0.6), np.zeros(24)]),
 }
@@ -66,7 +68,9 @@ def test_ten_times_the_iterations_do_not_raise_the_error(case, name, device):
     solve(name, A(truth), A, 10 * USUAL[name], callback=lambda _, x: errors.append(error(x, truth)))
     usual = errors[min(USUAL[name], len(errors)) - 1]
     assert errors[-1] < 1.02 * usual + 1e-4
-    assert errors[-1] < (0.7 if case == "truncated" else 0.55)
+    # Between very coarse rays, the exact transpose leaves most voxels empty, and warns of that.
+    has_holes = case == "cone, 3.4 apart" and not any(s in name for s in ("sart", "sirt", "pocs"))
+    assert errors[-1] < (0.95 if has_holes else 0.7 if case == "truncated" else 0.55)
 
 
 @pytest.mark.parametrize(

@@ -23,12 +23,19 @@ class Sweep:
     """
 
     def __init__(
-        self, A: System, y: torch.Tensor, noneg: bool, blocksize: Any, order: Any, back: Any
+        self,
+        A: System,
+        y: torch.Tensor,
+        noneg: bool,
+        blocksize: Any,
+        order: Any,
+        back: Any,
+        smooths: bool,
     ) -> None:
         views = A.range_shape[0]
         size = views if blocksize is subsets.ALL else whole_number("blocksize", blocksize, 1)
         back = None if back is None else one_of("backprojection_type", back, ("FDK", "matched"))
-        self.noneg, self.plan = noneg, safeguards.plan(A, min(size, views), order, back)
+        self.noneg, self.plan = noneg, safeguards.plan(A, min(size, views), order, back, smooths)
         if self.plan.taper is not None:
             taper = as_tensor(self.plan.taper, y.device, y.dtype)
             A = System(A.operator, A.weighted(taper.expand(A.batch_shape + A.range_shape)))
@@ -39,7 +46,8 @@ class Sweep:
         # A ray that clips a corner would put all its noise into a voxel or two, so short rays count
         # as longer. A ray that misses must count for nothing, as B may still sample it.
         lengths = A(torch.ones(A.batch_shape + A.domain_shape, dtype=y.dtype, device=y.device))
-        weights = items.ratio(lengths > 0, lengths.clamp(min=SHORTEST_RAY * A.greatest(lengths)))
+        counted = lengths.clamp(min=SHORTEST_RAY * A.greatest(lengths))
+        weights = self.plan.step * items.ratio(lengths > 0, counted)
         self.data, self.ray_weights = (
             [items.views_of(data, views) for views in blocks] if len(blocks) > 1 else [data]
             for data in (y, weights)
@@ -108,7 +116,7 @@ def sart_core(
     lmbda = items.parameter("lmbda", lmbda, y)
     lmbda_red = items.parameter("lmbda_red", lmbda_red, y)
     tviter, tvlambda = whole_number("tviter", tviter), items.parameter("tvlambda", tvlambda, y)
-    sweep = Sweep(A, y, noneg, blocksize, OrderStrategy, backprojection_type)
+    sweep = Sweep(A, y, noneg, blocksize, OrderStrategy, backprojection_type, tviter > 0)
     while True:
         x, lmbda = sweep(x, lmbda), lmbda * lmbda_red
         if tviter:

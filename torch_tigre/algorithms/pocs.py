@@ -53,7 +53,8 @@ def pocs_core(
         tolerance = 0.0 if direct is None else 0.2 * A.norm(A(direct) - y)
     else:
         tolerance = items.parameter("maxl2err", maxl2err, y, "0 or more")
-    sweep = Sweep(A, y, noneg, blocksize, OrderStrategy, backprojection_type)
+    smooths = tviter > 0 and not adaptive  # which would spare a growing pattern as edges
+    sweep = Sweep(A, y, noneg, blocksize, OrderStrategy, backprojection_type, smooths)
 
     step, done = None, torch.zeros_like(lmbda, dtype=torch.bool)
     for iteration in itertools.count(1):

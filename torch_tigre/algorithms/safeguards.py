@@ -25,10 +25,15 @@ class Plan(NamedTuple):
     shares_weights: bool  # whether the subsets have one set of voxel weights from the start
     sweeps_by_voxel: float  # before the exact transpose takes over
     taper: np.ndarray | None = None  # (..., 1, 1, nu): weights for a half fan's columns
+    step: float = 1.0  # a factor on every update
 
 
-def plan(A: System, blocksize: int, order: Any, back: str | None) -> Plan:
-    """The caller's own `order` and `back` stand. If both are given, nothing is added to them."""
+def plan(A: System, blocksize: int, order: Any, back: str | None, smooths: bool) -> Plan:
+    """The caller's own `order` and `back` stand. If both are given, nothing is added to them.
+
+    A method that `smooths` after each sweep damps the patterns that could grow. It would also wear
+    away the voxels between coarse rays, which the exact transpose does not fill again.
+    """
     count = -(-A.range_shape[0] // blocksize)
     has_subsets = count > 1
     if A.projector is None:
@@ -44,15 +49,15 @@ def plan(A: System, blocksize: int, order: Any, back: str | None) -> Plan:
     survey = A.survey()
     is_uneven = has_subsets and (survey is None or _is_uneven(survey, blocksize))
     if back is None:
-        updates = (
-            50
-            if survey is None
-            else _safe_updates(survey, blocksize, is_uneven, A.weights is not None)
-        )
+        updates = 50 if survey is None else _safe_updates(A, survey, blocksize, is_uneven, smooths)
         sweeps = max(1, updates / count)
     if not is_uneven:
         return Plan(order or "ordered", False, sweeps)
-    return Plan(order or "interleaved", True, sweeps, _taper(survey) if survey else None)
+    if survey is None:
+        return Plan(order or "interleaved", True, sweeps)
+    # With no exact transpose to come, a few very coarse views would overcorrect for ever.
+    is_damped = back is None and smooths and blocksize < _FEW and survey.coarsest > 2.5
+    return Plan(order or "interleaved", True, sweeps, _taper(survey), 0.3 if is_damped else 1.0)
 
 
 def _is_uneven(survey: Survey, blocksize: int) -> bool:
@@ -78,21 +83,30 @@ def _taper(survey: Survey) -> np.ndarray | None:
     return np.where(is_half_fan, np.sin(np.pi / 2 * fade.clip(0, 1)) ** 2, 1)[..., None, None, :]
 
 
-def _safe_updates(survey: Survey, blocksize: int, is_uneven: bool, is_weighted: bool) -> float:
+def _safe_updates(
+    A: System, survey: Survey, blocksize: int, is_uneven: bool, smooths: bool
+) -> float:
     """How many subsets may be backprojected by voxel before the error could begin to rise.
 
     Sampling fine rays at a voxel's centre gives some patterns a correction of the wrong sign, which
-    only many directions outweigh. Between coarse rays, interpolation invents detail.
+    only many directions outweigh. Between coarse rays, interpolation invents detail. A panel's edge
+    within the object hastens both.
     """
-    coarsest, has_cut_ends = survey.coarsest, survey.spans[2:].min() < _CUTS
-    # Weights may leave whole directions out.
-    is_fine = survey.finest < 0.65 and (is_weighted or not survey.has_every_direction)
+    finest, coarsest = survey.finest, survey.coarsest
+    has_cut_sides, has_cut_ends = survey.spans[:2].min() < _CUTS, survey.spans[2:].min() < _CUTS
+    is_sparse = (
+        A.weights is not None or not survey.has_every_direction
+    )  # weights may leave some out
+    if finest < 0.495 and is_sparse:
+        return 20 if has_cut_sides else 100
+    if smooths:
+        return math.inf
+    if coarsest > 1.25 and has_cut_sides and is_sparse:
+        return 20
     if coarsest > (1.25 if has_cut_ends else 2.5):
         return 50
-    if is_fine and survey.finest < 0.495:
-        return 100
     if coarsest > 1.25 or is_uneven:
         return 200
-    if is_fine or (coarsest > 0.75 and (blocksize < _FEW or has_cut_ends)):
+    if (finest < 0.65 and is_sparse) or (coarsest > 0.75 and (blocksize < _FEW or has_cut_ends)):
         return 1000
     return math.inf
