@@ -42,6 +42,7 @@ SCANS = {
     "cone half fan": (solid(1, 11, nDetector=(11, 10), offDetector=(0, 7)), turn(48)),
     "cone, 3.4 apart": (solid(3.4, 3), turn(24)),
     "fine half fan, few views": (plane(0.25, 0.75, 0.35), turn(8)),
+    "finer helix": (solid(1.1, 4, offOrigin=_RISING.repeat(2, 0)), turn(96) * 3),
     "helix": (solid(2, 3, offOrigin=_RISING), turn(48) * 3),
     "laminography": (solid(1, 16), np.c_[turn(24), np.full(24, 0.6), np.zeros(24)]),
 }
@@ -108,7 +109,7 @@ def test_a_half_fan_leaves_no_streaks(offset, views, device):
     [
         *((name, 20, (cone(), turn(40))) for name in ("sirt", "ossart", "sart")),
         ("ossart", 10, (solid(2, 6), turn(50))),
-        ("ossart", 30, (solid(1, 5, offOrigin=_RISING), turn(48) * 3)),
+        ("ossart", 30, (solid(0.6, 8, offOrigin=_RISING), turn(48) * 3)),
         ("sart", 15, (plane(0.3), turn(90))),
         ("sirt", 100, SCANS["half fan"]),
     ],

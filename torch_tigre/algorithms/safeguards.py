@@ -64,7 +64,9 @@ def _is_uneven(survey: Survey, blocksize: int) -> bool:
     """Whether consecutive views would overcorrect the voxels that they barely see."""
     if survey.spans[:2].min() < _CUTS:
         return True
-    return survey.coarsest > 1.25 and (blocksize < _FEW or survey.spans.min() < _CUTS)
+    if survey.spans[2:].min() < _CUTS:
+        return survey.coarsest > 0.65
+    return survey.coarsest > 1.25 and blocksize < _FEW
 
 
 def _taper(survey: Survey) -> np.ndarray | None:
@@ -94,19 +96,18 @@ def _safe_updates(
     """
     finest, coarsest = survey.finest, survey.coarsest
     has_cut_sides, has_cut_ends = survey.spans[:2].min() < _CUTS, survey.spans[2:].min() < _CUTS
-    is_sparse = (
-        A.weights is not None or not survey.has_every_direction
-    )  # weights may leave some out
+    # Weights may leave whole directions out.
+    is_sparse = A.weights is not None or not survey.has_every_direction
     if finest < 0.495 and is_sparse:
         return 20 if has_cut_sides else 100
     if smooths:
         return math.inf
     if coarsest > 1.25 and has_cut_sides and is_sparse:
         return 20
-    if coarsest > (1.25 if has_cut_ends else 2.5):
+    if coarsest > (1.02 if has_cut_ends else 2.1):
         return 50
-    if coarsest > 1.25 or is_uneven:
+    if coarsest > 1.1 or is_uneven:
         return 200
-    if (finest < 0.65 and is_sparse) or (coarsest > 0.75 and (blocksize < _FEW or has_cut_ends)):
+    if (finest < 0.65 and is_sparse) or (coarsest > 0.7 and blocksize < _FEW):
         return 1000
     return math.inf
