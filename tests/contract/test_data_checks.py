@@ -44,7 +44,8 @@ def spoilt(value):
 
 @pytest.mark.parametrize("value", [torch.nan, -torch.inf, 3e38])
 @pytest.mark.parametrize("call", CALLS)
-def test_values_that_are_not_finite_are_counted_and_found(call, value, device):
+def test_values_that_are_not_finite_are_counted_and_found(call, value, device, monkeypatch):
+    monkeypatch.setattr(tt._inspection, "_AT_ONCE", 1000)
     with pytest.warns(ScanWarning, match=r"2 values.*first is at index \(1, 3, 0, 5\)") as caught:
         CALLS[call](torch.stack([CLEAN, spoilt(value)]).to(device), A)
     assert [warning.filename for warning in caught] == [__file__]
@@ -115,6 +116,12 @@ def test_an_object_wider_than_the_panel(call, geo, device):
 def test_a_logarithm_that_went_wrong(call, y):
     with pytest.warns(ScanWarning, match="negative, down to"):
         CALLS[call](y, A)
+
+
+def test_counts_are_found_in_data_that_go_in_pieces_unconverted():
+    counts = (6e4 * np.exp(-CLEAN.numpy())).astype(np.uint16)
+    with pytest.warns(ScanWarning, match=r"raw counts"):
+        tt.fdk(counts, A, compute_on="cpu")
 
 
 def test_metal_does_not_hide_that_an_object_is_wider_than_the_panel():

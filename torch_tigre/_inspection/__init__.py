@@ -22,6 +22,7 @@ from .judges import overhang, raw_counts, truncation, wrong_sign
 from .sample import Sample, samples
 
 _HUGE = 1e30  # `nan_to_num` leaves 3e38 for an infinity, which does the same harm
+_AT_ONCE = 1 << 22  # values, which bounds the memory that counting them takes
 
 _wanted: contextvars.ContextVar[bool | None] = contextvars.ContextVar("wanted", default=None)
 
@@ -65,12 +66,7 @@ def check_finite(name: str, x: torch.Tensor, remedy: str) -> bool:
     total = on_host(x.sum() if x.is_floating_point() else x.new_zeros(()))
     if total is None or abs(total) < _HUGE:
         return total is not None
-    count, first = 0, ()
-    for index in np.ndindex(*x.shape[:-2]) if x.ndim > 2 else [()]:
-        bad = ~(x[index].abs().double() < _HUGE)
-        found = int(bad.sum())
-        first = first or ((*index, *bad.nonzero()[0].tolist()) if found else ())
-        count += found
+    count, first = _not_finite(x)
     if count:
         warn(
             f"{name} has {count} {'value that is' if count == 1 else 'values that are'} NaN, "
@@ -78,6 +74,18 @@ def check_finite(name: str, x: torch.Tensor, remedy: str) -> bool:
             f"result. {remedy}"
         )
     return not count
+
+
+def _not_finite(x: torch.Tensor) -> tuple[int, tuple[int, ...]]:
+    """How many values are not, and the index of the first. A large tensor goes by halves."""
+    if x.numel() <= _AT_ONCE:
+        bad = ~(x.double().abs() < _HUGE)
+        return int(bad.sum()), tuple(map(int, np.unravel_index(int(bad.byte().argmax()), x.shape)))
+    axis = next(axis for axis, size in enumerate(x.shape) if size > 1)
+    head, tail = x.tensor_split(2, axis)
+    (count, first), (more, later) = _not_finite(head), _not_finite(tail)
+    later = tuple(i + head.shape[axis] * (k == axis) for k, i in enumerate(later))
+    return count + more, first if count else later
 
 
 def check_for_solver(y: torch.Tensor, scan: Scan, weights: torch.Tensor | None, pads: bool) -> None:

@@ -16,6 +16,8 @@ from .._geometry import sight
 
 _ITEMS, _ROWS, _COLUMNS, _RAYS = 8, 9, 129, 1 << 15  # the most in a sample
 _FEWEST_COLUMNS = 16  # with fewer, the edge of a row is no small part of it
+# Torch 2.6 cannot index these types, which a memory map keeps.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 class Rays:
@@ -68,15 +70,15 @@ def samples(
     """Those of some items of the batch, if their values can be read."""
     if scan.panel_shape[1] < _FEWEST_COLUMNS or not y.numel():
         return
-    batch, (rows, columns) = (
-        np.broadcast_shapes(y.shape[:-3], scan.batch_shape),
-        _pixels(scan.layout),
-    )
+    batch = np.broadcast_shapes(y.shape[:-3], scan.batch_shape)
+    rows, columns = _pixels(scan.layout)
     index = tuple(as_tensor(i, y.device, torch.int64) for i in np.ix_(_views(scan), rows, columns))
 
     def picked(data: torch.Tensor, item: tuple[int, ...]) -> np.ndarray | None:
         data = data.detach().expand(*batch, *scan.projection_shape)[item]
-        found = on_host(data[index].float())
+        signed = _SIGNED.get(data.dtype)
+        data = data[index] if signed is None else data.view(signed)[index].view(data.dtype)
+        found = on_host(data.float())
         return None if found is None else found.astype(np.float32)
 
     for flat in _evenly(math.prod(batch), _ITEMS):
