@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from scans import RAY_MODELS, TABLE, error, fan, tiny, turn
+from scans import ANYWHERE, RAY_MODELS, TABLE, error, fan, tiny, turn
 from scipy.sparse import linalg
 
 import torch_tigre as tt
@@ -108,6 +108,7 @@ def test_deepinv_finds_the_norm(dinv, device):
     assert physics.operator_norm == pytest.approx(norm, rel=1e-5)
 
 
+@ANYWHERE
 def test_a_zero_operator_cannot_be_normalised(dinv):
     with pytest.raises(ValueError, match="every ray misses"):
         to_deepinv(tt.Projector(tiny(offOrigin=(500, 0, 0)), turn(3)), normalize=True)
