@@ -16,6 +16,7 @@ from scans import (
     MODELS,
     OPERATORS,
     TABLE,
+    changed,
     cone,
     error,
     fan,
@@ -48,13 +49,6 @@ def given_as(request, device):
 
 def tolerance_for(dtype):
     return 2e-4 if dtype == torch.float32 else 1e-10
-
-
-def changed(geo, **fields):
-    result = copy.copy(geo)
-    for name, value in fields.items():
-        setattr(result, name, value)
-    return result
 
 
 def item_by_item(projectors, name, x):

@@ -6,7 +6,7 @@ import reference
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scans import TABLE, cone, error, fan, quietly, turn
+from scans import TABLE, changed, cone, error, fan, quietly, turn
 
 import torch_tigre as tt
 from torch_tigre.errors import ScanWarning
@@ -16,16 +16,6 @@ GEO = fan(nVoxel=(1, 48, 48), nDetector=(1, 128))
 PARALLEL = fan(nVoxel=(1, 48, 48), nDetector=(1, 128), mode="parallel", dDetector=0.5, COR=3)
 ELLIPSE = Ellipsoids([(1, 7, -5, 0, 15, 10, 10)])
 INNER = Ellipsoids([(1, 7, -5, 0, 12, 7, 7)]).volume(GEO) > 0
-
-
-def changed(geo, **fields):
-    return tt.Geometry(
-        **{
-            name: getattr(geo, name)
-            for name in ("mode", "DSO", "DSD", "nVoxel", "dVoxel", "nDetector", "dDetector")
-        }
-        | fields
-    )
 
 
 def worst(geo, degrees, device="cpu", as_tensor=False):
@@ -185,7 +175,7 @@ def test_the_field_of_view_is_the_circle_that_the_outer_rays_touch(name, device)
 )
 def test_the_field_of_view_is_what_every_view_sees(name):
     geo, angles = TABLE[name]
-    fine = changed(geo, nVoxel=4 * geo.nVoxel, dVoxel=geo.dVoxel / 3, rotDetector=geo.rotDetector)
+    fine = changed(geo, nVoxel=4 * geo.nVoxel, dVoxel=geo.dVoxel / 3)
     points = np.c_[reference.voxel_centres(fine), np.ones(np.prod(fine.nVoxel))]
     column, row, depth = (
         tt.VectorGeometry.from_geometry(fine, angles).to_matrices() @ points.T

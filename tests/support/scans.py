@@ -1,5 +1,6 @@
 """The geometries that the tests share, and small helpers."""
 
+import copy
 import warnings
 
 import numpy as np
@@ -27,6 +28,13 @@ def cone(**changes):
 
 def fan(**changes):
     return cone(**{"nVoxel": (1, 64, 64), "nDetector": (1, 192), "dDetector": 1} | changes)
+
+
+def changed(geo, **fields):
+    result = copy.copy(geo)
+    for name, value in fields.items():
+        setattr(result, name, value)
+    return result
 
 
 def tiny(**changes):

@@ -44,24 +44,13 @@ def _planes(weights: Weights, vectors: torch.Tensor) -> tuple[torch.Tensor, ...]
     nv, nu = layout.panel_shape
     own = weights.own and [as_tensor(end, vectors.device)[..., 0, 0] for end in weights.own]
     first, end = (n - nu / 2 + torch.zeros_like(view.u.x) for n in own or (0, nu))
-    # Each edge is a point on it, its direction, the way into the panel, and the views that count.
-    edges: list[tuple[Vec, Vec, Vec, torch.Tensor | None]] = []
-    for column, sign in (first, 1), (end, -1):
-        point, u = view.along_row(column, layout.curved)
-        edges.append((point, view.v, u * sign, None))
-    # The top of a curved panel counts as straight, which is right for the views that bound a voxel
-    # most closely: those from its own side of the axis.
-    middle, u = view.along_row((first + end) / 2, layout.curved)
-    for sign, counts in zip((-1, 1), _last_half_turns(view, nv, layout.parallel), strict=True):
-        edges.append((middle + view.v * (sign * nv / 2), u, view.v * -sign, counts))
-
-    normals, levels = [], []
-    for point, along, inward, among in edges:
-        normal = along.cross(view.source if layout.parallel else point - view.source).unit()
-        normal = normal * normal.dot(inward).sign()
-        level = normal.dot(point) - 1e-6 * min(layout.voxel_size)  # a voxel on an edge is seen
-        normals.append(normal.stacked())
-        levels.append(level if among is None else level.masked_fill(~among, -math.inf))
+    # A curved panel's top counts as straight, which is right for the views that bound a voxel most
+    # closely: those from its own side of the axis.
+    planes = view.edge_planes(layout, first, end)
+    normals = [normal.stacked() for normal, _ in planes]
+    levels = [level - 1e-6 * min(layout.voxel_size) for _, level in planes]  # an edge is seen
+    for edge, counts in enumerate(_last_half_turns(view, nv, layout.parallel), 2):
+        levels[edge] = levels[edge].masked_fill(~counts, -math.inf)
     return torch.cat(normals, -2), torch.cat(levels, -1)
 
 

@@ -153,9 +153,8 @@ def by_trust(arc: Arc, holes: Holes, fan: Numbers) -> Numbers:
     position, views, xp = arc.position, arc.position.shape[-1], library(arc.position)
     # As on a short scan, the view at an arc's end stands for half of a usual gap beyond it.
     kept = holes.gaps * ~holes.is_skipped
-    usual = ((kept * kept).sum(-1) / kept.sum(-1).clip(1e-9))[
-        ..., None
-    ]  # repeats count for nothing
+    # Weighting the mean by length leaves out the gaps between repeats.
+    usual = ((kept * kept).sum(-1) / kept.sum(-1).clip(1e-9))[..., None]
     first, end = _runs(holes.is_skipped[..., :-1], position)
     start, stop = take(position, first) - usual / 2, take(position, end - 1) + usual / 2
     bulk = _rise(stop - start - usual, _FADE + 0 * usual)

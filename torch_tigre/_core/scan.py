@@ -15,7 +15,7 @@ import torch
 
 from .._compat import format1
 from ..errors import check_version
-from .algebra import Number, Numbers, Vec, cos, sin
+from .algebra import Number, Numbers, Vec, cos, library, sin
 from .constants import as_tensor
 from .deriving import Deriving
 from .layout import FORMAT, Layout
@@ -64,6 +64,31 @@ class View(NamedTuple):
         cosine, sine = cos(columns * bend), sin(columns * bend)
         point = self.centre + radius * (cosine - 1) + self.u * (sine / bend)
         return point, self.u * cosine - radius * (sine * bend)
+
+    def central_ray(self, parallel: bool) -> Vec:
+        """Its direction."""
+        return (self.source if parallel else self.pivot - self.source).unit()
+
+    def edge_planes(self, layout: Layout, first: Number, end: Number) -> list[tuple[Vec, Number]]:
+        """The planes that bound what the view sees, each as a normal and a level.
+
+        A point p is seen if normal · p >= level for all. They pass through the two sides, which are
+        `first` and `end` columns from the centre, and then through the first and the last row's
+        outer edges. On a curved panel those two count as straight, as they are at its middle.
+        """
+        edges = []  # each as a point on it, its direction, and the way into the panel
+        for column, sign in (first, 1), (end, -1):
+            point, u = self.along_row(column, layout.curved)
+            edges.append((point, self.v, u * sign))
+        middle, u = self.along_row((first + end) / 2, layout.curved)
+        for sign in 1, -1:
+            edges.append((middle - self.v * (sign * layout.panel_shape[0] / 2), u, self.v * sign))
+        planes = []
+        for point, along, inward in edges:
+            normal = along.cross(self.source if layout.parallel else point - self.source).unit()
+            normal = normal * library(normal.x).sign(normal.dot(inward))
+            planes.append((normal, normal.dot(point)))
+        return planes
 
 
 class Part(NamedTuple):

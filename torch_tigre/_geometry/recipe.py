@@ -181,9 +181,9 @@ class Recipe:
             if all(value is not None for value in values.values()):
                 rows = values
         vectors = self._vectors(rows, with_axis)
-        if not (self._whole or isinstance(vectors, Deferred) or known(vectors) is None):
-            for message in sight.warnings_for(self.layout, np.asarray(known(vectors))):
-                warn(message)
+        readable = None if self._whole or isinstance(vectors, Deferred) else known(vectors)
+        for message in [] if readable is None else sight.warnings_for(self.layout, readable):
+            warn(message)
         is_fixed = isinstance(vectors, np.ndarray)
         return Scan.fixed(self.layout, vectors).kept() if is_fixed else Scan(self.layout, vectors)
 

@@ -20,6 +20,11 @@ def half_sides(layout: Layout) -> np.ndarray:
     return layout.steps * layout.volume_shape[::-1] / 2
 
 
+def evenly(count: int, most: int) -> np.ndarray:
+    """At `most` so many indices, from the first to the last, for judging a sample."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
 def rays(
     layout: Layout, vectors: np.ndarray, rows: np.ndarray, columns: np.ndarray
 ) -> tuple[Vec, Vec]:

@@ -81,7 +81,7 @@ def samples(
         found = on_host(data.float())
         return None if found is None else found.astype(np.float32)
 
-    for flat in _evenly(math.prod(batch), _ITEMS):
+    for flat in sight.evenly(math.prod(batch), _ITEMS):
         item = tuple(map(int, np.unravel_index(flat, batch)))
         own = tuple(i % n for i, n in zip(item[::-1], scan.batch_shape[::-1], strict=False))[::-1]
         values, counts = picked(y, item), 1 if weights is None else picked(weights, item)
@@ -106,7 +106,7 @@ def _rays(scan: Scan, item: tuple[int, ...]) -> Rays | None:
 
 
 def _pixels(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-    return _evenly(layout.panel_shape[0], _ROWS), _evenly(layout.panel_shape[1], _COLUMNS)
+    return sight.evenly(layout.panel_shape[0], _ROWS), sight.evenly(layout.panel_shape[1], _COLUMNS)
 
 
 def _views(scan: Scan) -> np.ndarray:
@@ -115,8 +115,3 @@ def _views(scan: Scan) -> np.ndarray:
     if scan.views <= most:
         return np.arange(scan.views)
     return np.unique((np.arange(most) * (5**0.5 - 1) / 2 % 1 * scan.views).astype(int))
-
-
-def _evenly(count: int, most: int) -> np.ndarray:
-    """Indices from the first to the last."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)

@@ -79,7 +79,7 @@ def pocs_core(
         yield x
 
         # At the solution, the two pull in opposite directions.
-        overlap = (by_tv * by_data).sum((-3, -2, -1), keepdim=True)
+        overlap = (by_tv * by_data).sum(items.AXES, keepdim=True)
         done = done | (fits & (overlap < -0.99 * tv_change * data_change)) | (lmbda < 0.005)
         if items.all_are(done):
             return
@@ -88,7 +88,7 @@ def pocs_core(
 def _descend(
     x: torch.Tensor, step: torch.Tensor, iterations: int, delta: torch.Tensor | None
 ) -> torch.Tensor:
-    smoothing = SMOOTHING * x.abs().amax((-3, -2, -1), keepdim=True)
+    smoothing = SMOOTHING * x.abs().amax(items.AXES, keepdim=True)
     smoothing = smoothing.masked_fill(smoothing == 0, 1)  # an empty image has no slope at any
     for _ in range(iterations):
         slope = variation.gradient(x, smoothing, delta)

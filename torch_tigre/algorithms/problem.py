@@ -40,13 +40,13 @@ class Problem:
             proj, A = protocol.lifted("proj", proj, self._data_shape, DATA), OnThreeAxes(A)
         if isinstance(proj, np.ma.MaskedArray):
             proj, self._mask = proj.data, proj.mask if np.ma.is_masked(proj) else None
-        if isinstance(A, Projector) and _overrides(A, "forward") and not _overrides(A, "T", "Atb"):
+        self._proj, self.system = proj, System(A)
+        if self.system.overrides("forward") and not self.system.overrides("T", "Atb"):
             warn(
                 f"{type(A).__name__} has its own forward, but Projector's transpose. If forward "
                 "changes the projections, the method needs the transpose of that: override Atb.",
                 UserWarning,
             )
-        self._proj, self.system = proj, System(A)
         self.checks_data = flag("check_data", given.get("check_data", True))
 
     def solve(
@@ -120,11 +120,7 @@ class Problem:
         is_finite = _inspection.check_finite(
             "proj", protocol.lowered(y, self._data_shape), _LEAVE_OUT
         )
-        if not is_finite or A is None or _overrides(A, "forward"):
+        if not is_finite or A is None or self.system.overrides("forward"):
             return  # only line integrals have a form that is known
         with torch.no_grad():
             _inspection.check_for_solver(y, A._scan(with_axis=True), weights, pads)
-
-
-def _overrides(A: Projector, *names: str) -> bool:
-    return any(getattr(type(A), name) is not getattr(Projector, name) for name in names)

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from ..errors import one_of, warn
-from ..projector import Projector
 from . import algebraic, items
 from .system import System
 
@@ -22,7 +21,7 @@ def start(A: System, y: torch.Tensor, init: Any, positive: bool) -> torch.Tensor
     init = "none" if init is None else one_of("init", init, ("none", "FDK", "multigrid"))
     if init == "none":
         return y.new_full(shape, float(positive))
-    if init == "multigrid" and A.projector and type(A.given).forward is not Projector.forward:
+    if init == "multigrid" and A.overrides("forward"):
         warn(
             f"init='multigrid' uses the geometry alone, without {type(A.given).__name__}.forward. "
             "If that changes the projections, pass an image as init, or None.",

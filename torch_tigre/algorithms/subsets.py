@@ -9,7 +9,6 @@ from .._core.constants import as_tensor
 from .._core.scan import View, pick_each
 from .._geometry.fields import numbers
 from ..errors import one_of
-from ..projector import Projector
 from .system import System
 
 STRATEGIES = ("ordered", "random", "random2", "angularDistance", "interleaved")
@@ -46,7 +45,7 @@ def each_in_its_order(
     if not A.batch_shape or _strategy(strategy) != "angularDistance":
         return A, y, strategy
     rays = _central_rays(A)
-    if type(A.given).__getitem__ is not Projector.__getitem__:
+    if A.overrides("__getitem__"):
         raise ValueError(
             f"OrderStrategy='angularDistance' gives each scan of a batch its own order, which "
             f"{type(A.given).__name__}.__getitem__ cannot follow. Use 'random2', or solve scan "
@@ -73,8 +72,7 @@ def _central_rays(A: System) -> np.ndarray:
         )
     with torch.no_grad():
         scan = A.scan()
-    w = View.of(numbers("angles", scan.vectors))
-    return (w.source if scan.layout.parallel else w.pivot - w.source).unit().stacked()
+    return View.of(numbers("angles", scan.vectors)).central_ray(scan.layout.parallel).stacked()
 
 
 def _spread(rays: np.ndarray) -> list[int]:

@@ -23,8 +23,7 @@ class Survey:
 
     def __init__(self, layout: Layout, vectors: np.ndarray, has_angles: bool = True) -> None:
         self.layout, self._own_vectors = layout, vectors if has_angles else None
-        picked = np.linspace(0, vectors.shape[-2] - 1, min(vectors.shape[-2], _VIEWS_JUDGED))
-        self.vectors = vectors[..., picked.round().astype(int), :]
+        self.vectors = vectors[..., sight.evenly(vectors.shape[-2], _VIEWS_JUDGED), :]
 
     @staticmethod
     def of(scan: Scan, may_wait: bool) -> "Survey | None":
@@ -96,13 +95,9 @@ class Survey:
         """
         layout, w = self.layout, View.of(self.vectors)
         (nv, nu), found = layout.panel_shape, []
-        edges = [(*w.along_row(sign * nu / 2, layout.curved), w.v, sign) for sign in (-1, 1)]
-        edges += [(w.centre + w.v * (sign * nv / 2), w.v, w.u, sign) for sign in (-1, 1)]
-        for point, across, along, sign in edges:
-            normal = along.cross(w.source if layout.parallel else point - w.source).unit()
-            normal = normal * np.sign(sign * normal.dot(across))
+        for normal, level in w.edge_planes(layout, -nu / 2, nu / 2):
             reach = np.linalg.norm(normal.stacked() @ sight.half_sides(layout), axis=-1)
-            found.append((normal.dot(point) / np.maximum(reach, 1e-200)).min(-1))
+            found.append((-level / np.maximum(reach, 1e-200)).min(-1))
         is_2d = nv == layout.volume_shape[0] == 1
         return np.array(found[:2] + [np.ones_like(found[0])] * 2 if is_2d else found)
 
@@ -111,8 +106,7 @@ class Survey:
         """Whether no voxel moves by over a voxel from one view to the next, within half a turn."""
         if self._own_vectors is None:
             return False
-        w = View.of(self._own_vectors)
-        ahead = (w.source if self.layout.parallel else w.pivot - w.source).unit()
+        ahead = View.of(self._own_vectors).central_ray(self.layout.parallel)
         widest = folded_gaps(np.arctan2(ahead.y, ahead.x)).max()
         return bool(
             np.abs(ahead.z).max() < 0.02 and widest * max(self.layout.volume_shape[1:]) <= 2

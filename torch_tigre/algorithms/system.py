@@ -62,6 +62,12 @@ class System:
     def for_own_views(self, value: torch.Tensor) -> torch.Tensor:
         return self.given.for_own_views(value) if self.is_sharded else value
 
+    def overrides(self, *names: str) -> bool:
+        """Whether it is a subclass of `Projector` with its own form of any of these members."""
+        return self.projector is not None and any(
+            getattr(type(self.projector), name) is not getattr(Projector, name) for name in names
+        )
+
     def scan(self, data: torch.device | None = None) -> Scan:
         """All the views of the projector, with their rotation axis."""
         assert self.projector is not None
