@@ -41,12 +41,13 @@ struct Drivers : Job {
 
   // A task is one row of one view. Views vary fastest, since they cross the same slices.
   void gather_rays() const {
-    parallel_for(groups * grid.nv * grid.views, threads, [&](Long task) {
+    parallel_for(groups * grid.nv * grid.views, threads, watch, [&](Long task, Worker& worker) {
       int view = task % grid.views, v = task / grid.views % grid.nv;
       Long group = task / grid.views / grid.nv;
       const Data* volume = in + group * voxels - whole.first_offset();
       Data* row = out + (group * grid.views + view) * pixels + Long(v) * grid.nu;
       for (int u = 0; u < grid.nu; ++u) {
+        worker.check();
         Ray<double> ray = pose(group, view).ray(grid, u, v);
         Data sum{};
         Model::walk(ray, whole, grid, [&](Long at, double weight) { sum.add(volume[at], weight); });
@@ -57,7 +58,7 @@ struct Drivers : Job {
 
   // A task owns a slab of the volume, and walks the rays in its shadow through it.
   void scatter_rays() const {
-    for_slabs([&](Long group, const Box<Long>& box) {
+    for_slabs([&](Long group, const Box<Long>& box, Worker& worker) {
       Data* volume = out + group * voxels - whole.first_offset();
       for (int view = 0; view < grid.views; ++view) {
         const Data* image = in + (group * grid.views + view) * pixels;
@@ -65,6 +66,7 @@ struct Drivers : Job {
         Shadow seen = shadow(own, box, grid);
         for (int v = seen.v_begin; v < seen.v_end; ++v) {
           for (int u = seen.u_begin; u < seen.u_end; ++u) {
+            worker.check();
             Ray<double> ray = own.ray(grid, u, v);
             Data value = image[Long(v) * grid.nu + u].times(Model::unit(ray, grid));
             Model::walk(ray, box, grid, [&](Long at, double w) { volume[at].add(value, w); });
@@ -88,10 +90,11 @@ struct Drivers : Job {
   // A task owns a line of voxels.
   void gather_voxels() const {
     const Long lines = Long(grid.ny) * grid.nz;
-    parallel_for(groups * lines, threads, [&](Long task) {
+    parallel_for(groups * lines, threads, watch, [&](Long task, Worker& worker) {
       Data* line = out + task * grid.nx;
       for (int view = 0; view < grid.views; ++view) {
         const Data* image = in + (task / lines * grid.views + view) * pixels;
+        worker.check();
         walk_line(pose(task / lines, view), task % lines,
                   [&](int x, Long at, double w) { line[x].add(image[at], w); });
       }
@@ -100,10 +103,11 @@ struct Drivers : Job {
 
   // A task owns a view.
   void scatter_voxels() const {
-    parallel_for(groups * grid.views, threads, [&](Long task) {
+    parallel_for(groups * grid.views, threads, watch, [&](Long task, Worker& worker) {
       Data* image = out + task * pixels;
       for (Long i = 0; i < Long(grid.ny) * grid.nz; ++i) {
         const Data* line = in + task / grid.views * voxels + i * grid.nx;
+        worker.check();
         walk_line(pose(task / grid.views, task % grid.views), i,
                   [&](int x, Long at, double weight) { image[at].add(line[x], weight); });
       }

@@ -25,7 +25,7 @@ struct GeometryDrivers : Job {
   void gradient(const T* projections, Long scans, Long shares) const {
     const Long items = groups / scans;
     const Long lines = Model::follows_rays ? grid.nv : Long(grid.ny) * grid.nz;
-    parallel_for(shares * scans * grid.views, threads, [&](Long task) {
+    parallel_for(shares * scans * grid.views, threads, watch, [&](Long task, Worker& worker) {
       const int view = task % grid.views;
       const Long first = task / grid.views % scans * items;
       const Pose<double>& own = pose(first, view);
@@ -35,9 +35,11 @@ struct GeometryDrivers : Job {
         const auto pixel = pixels_of(projections, item, view);
         if constexpr (Model::follows_rays) {
           for (int u = 0, v = int(line); u < grid.nu; ++u) {
+            worker.check();
             add_ray<Model>(sum, own, grid, whole, u, v, pixel(u, v), voxels_of(in, item));
           }
         } else {
+          worker.check();
           const T* values = in + item * voxels + line * grid.nx;
           for (int x = 0, y = int(line % grid.ny), z = int(line / grid.ny); x < grid.nx; ++x) {
             const Vec<double> point = voxel_centre<double>(grid, x, y, z);
@@ -53,12 +55,13 @@ struct GeometryDrivers : Job {
   void tangent(const Pose<double>* rates, bool to_volume) const {
     T* out = static_cast<T*>(output);
     if (to_volume) {
-      parallel_for(groups * grid.nz * grid.ny, threads, [&](Long task) {
+      parallel_for(groups * grid.nz * grid.ny, threads, watch, [&](Long task, Worker& worker) {
         const Long item = task / grid.ny / grid.nz;
         const int y = task % grid.ny, z = task / grid.ny % grid.nz;
         for (int x = 0; x < grid.nx; ++x) {
           double sum = 0;
           for (int view = 0; view < grid.views; ++view) {
+            worker.check();
             sum += voxel_tangent<Model>(pose(item, view), rates[grid.first_view(item) + view], grid,
                                         x, y, z, pixels_of(in, item, view));
           }
@@ -66,9 +69,10 @@ struct GeometryDrivers : Job {
         }
       });
     } else if constexpr (Model::follows_rays) {
-      parallel_for(groups * grid.views * grid.nv, threads, [&](Long task) {
+      parallel_for(groups * grid.views * grid.nv, threads, watch, [&](Long task, Worker& worker) {
         const Long item = task / grid.nv / grid.views, view = task / grid.nv % grid.views;
         for (int u = 0, v = task % grid.nv; u < grid.nu; ++u) {
+          worker.check();
           out[task * grid.nu + u] =
               T(pixel_tangent<Model>(pose(item, view), rates[grid.first_view(item) + view], grid,
                                      whole, u, v, voxels_of(in, item)));

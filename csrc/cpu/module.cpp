@@ -2,7 +2,7 @@
 // _backends/cpu.py, has checked the arguments and zeroed the output.
 //
 // Each function's first argument is a job: (model, whether the data is float64, input, output,
-// views, grid, groups, threads).
+// views, grid, groups, threads, whether this is Python's main thread).
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -29,25 +29,57 @@ T* at(Address address) {
   return reinterpret_cast<T*>(address);
 }
 
+// Takes the GIL back for a moment, so that Python can run the handlers of any signals. If one
+// raises an exception, as Ctrl-C's does, the call is interrupted, and the exception stays set.
+class PythonWatch : public Watch {
+ public:
+  explicit PythonWatch(bool is_main_thread) : is_main_thread(is_main_thread) {}
+
+  void release_gil() { state = PyEval_SaveThread(); }
+  void take_gil() { PyEval_RestoreThread(state); }
+
+ private:
+  const bool is_main_thread;  // no other thread handles signals
+  PyThreadState* state = nullptr;
+
+  bool ask() override {
+    if (!is_main_thread) return false;
+    take_gil();
+    const bool raised = PyErr_CheckSignals() != 0;
+    release_gil();
+    return raised;
+  }
+};
+
 // Calls work(job, Model{}, T{}) for the job's model and type, without the GIL.
 template <class Work>
 PyObject* dispatch(PyObject* tuple, Work work) {
   const char *name, *bytes;
-  int is_double, threads;
+  int is_double, threads, is_main_thread;
   Address input, output, views;
   Py_ssize_t size;
   Long groups;
-  if (!PyArg_ParseTuple(tuple, "spKKKy#Li", &name, &is_double, &input, &output, &views, &bytes,
-                        &size, &groups, &threads))
+  if (!PyArg_ParseTuple(tuple, "spKKKy#Lip", &name, &is_double, &input, &output, &views, &bytes,
+                        &size, &groups, &threads, &is_main_thread))
     return nullptr;
   if (size != sizeof(Grid)) return out_of_date();
   Grid grid;
   std::memcpy(&grid, bytes, sizeof(Grid));
-  const Job job{at<void>(input), at<void>(output), at<void>(views), grid, groups, threads};
-  PyThreadState* state = PyEval_SaveThread();
-  const bool known = with_model(
-      name, [&](auto model) { is_double ? work(job, model, 0.0) : work(job, model, 0.f); });
-  PyEval_RestoreThread(state);
+  PythonWatch watch(is_main_thread);
+  const Job job{at<void>(input), at<void>(output), at<void>(views), grid, groups, threads, watch};
+  bool known = true, has_memory = true;
+  watch.release_gil();
+  try {
+    known = with_model(
+        name, [&](auto model) { is_double ? work(job, model, 0.0) : work(job, model, 0.f); });
+  } catch (const Stopped&) {
+    // The signal's handler has set its exception.
+  } catch (const std::bad_alloc&) {
+    has_memory = false;
+  }
+  watch.take_gil();
+  if (PyErr_Occurred()) return nullptr;
+  if (!has_memory) return PyErr_NoMemory();
   if (!known) return out_of_date();
   Py_RETURN_NONE;
 }

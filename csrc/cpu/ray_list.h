@@ -16,7 +16,7 @@ struct RayListDrivers : Job {
   }
 
   void gather() const {
-    parallel_for(groups * grid.views, threads, [&](Long task) {
+    parallel_for(groups * grid.views, threads, watch, [&](Long task, Worker&) {
       const HalfLine<double> own = line(task / grid.views, task % grid.views);
       const T* volume = in + task / grid.views * voxels - whole.first_offset();
       double sum = 0;
@@ -26,9 +26,10 @@ struct RayListDrivers : Job {
   }
 
   void scatter() const {
-    for_slabs([&](Long item, const Box<Long>& box) {
+    for_slabs([&](Long item, const Box<Long>& box, Worker& worker) {
       T* volume = static_cast<T*>(output) + item * voxels - whole.first_offset();
       for (int ray = 0; ray < grid.views; ++ray) {
+        worker.check();
         const HalfLine<double> own = line(item, ray);
         const double value = in[item * grid.views + ray] * Model::unit(own.ray, grid);
         own.walk<Model>(box, grid,
@@ -40,10 +41,11 @@ struct RayListDrivers : Job {
   // The derivative of <integrals, model(input)> with respect to each ray. A task owns a ray.
   void gradient(const T* integrals, Long scans) const {
     const Long items = groups / scans;
-    parallel_for(scans * grid.views, threads, [&](Long task) {
+    parallel_for(scans * grid.views, threads, watch, [&](Long task, Worker& worker) {
       const Long first = task / grid.views * items, ray = task % grid.views;
       const HalfLine<double> own = line(first, ray);
       for (Long item = first; item < first + items; ++item) {
+        worker.check();
         const T* volume = in + item * voxels - whole.first_offset();
         own.add_derivative<Model>(static_cast<double*>(output) + 6 * task, frame, whole, grid,
                                   integrals[item * grid.views + ray],

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import threading
 from types import ModuleType
 from typing import Any
 
@@ -123,7 +124,9 @@ def _job(
     threads = max(1, min(torch.get_num_threads(), groups * count * each // _VISITS_A_THREAD))
     sizes = grid(scan, model, part, groups // math.prod(scan.batch_shape)).tobytes()
     addresses = source.data_ptr(), target.data_ptr(), views.ctypes.data
-    return model.name, source.dtype == torch.float64, *addresses, sizes, groups, threads
+    is_double = source.dtype == torch.float64
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    return model.name, is_double, *addresses, sizes, groups, threads, is_main_thread
 
 
 def _extension() -> ModuleType:
