@@ -10,7 +10,9 @@ from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 # Without contraction an expression rounds alike wherever it is inlined: see mad() in csrc/core.h.
-POSIX = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-pthread"]
+POSIX = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-pthread"]
+# These change no value. They let the compiler vectorise loops that hold sqrt, floor or a choice.
+POSIX += ["-fno-math-errno", "-fno-trapping-math"]
 WINDOWS = sys.platform == "win32"
 REGISTRY = "torch_tigre/_models.py"
 

@@ -1,37 +1,22 @@
 // The generic CPU drivers: a gather and a scatter for ray models, and for voxel-driven ones.
 //
-// Arrays are [group][...][LANES]: one walk serves LANES items of the batch. Every output element
-// has one owner, which adds its terms in a fixed order, so results repeat bit for bit. Geometry is
-// computed in double whatever the data's type.
+// One walk serves all the lanes of `Data`, and the elements of a row or a line are adjacent. Every
+// output element has one owner, which adds its terms in a fixed order, so results repeat bit for
+// bit. Geometry is computed in double whatever the data's type.
 #pragma once
 
 #include "../shadow.h"
 #include "job.h"
+#include "vectors.h"
 
 namespace tt {
 
-template <class T, int LANES>
-struct Items {
-  T lane[LANES];
-
-  // By value: a copy cannot alias the target, which lets the compiler vectorise.
-  void add(Items other, double weight) {
-    for (int i = 0; i < LANES; ++i) lane[i] += T(weight) * other.lane[i];
-  }
-
-  Items times(double weight) const {
-    Items result{};
-    result.add(*this, weight);
-    return result;
-  }
-};
-
-template <class Model, class Data>
-struct Drivers : Job {
+template <class Model, class Data, class Instructions>
+struct Drivers : ArrangedJob {
   const Data* in = static_cast<const Data*>(input);
   Data* out = static_cast<Data*>(output);
 
-  void run(bool to_volume) const {
+  void run() const {
     if constexpr (Model::follows_rays) {
       to_volume ? scatter_rays() : gather_rays();
     } else {
@@ -44,59 +29,78 @@ struct Drivers : Job {
     parallel_for(groups * grid.nv * grid.views, threads, watch, [&](Long task, Worker& worker) {
       int view = task % grid.views, v = task / grid.views % grid.nv;
       Long group = task / grid.views / grid.nv;
-      const Data* volume = in + group * voxels - whole.first_offset();
-      Data* row = out + (group * grid.views + view) * pixels + Long(v) * grid.nu;
-      for (int u = 0; u < grid.nu; ++u) {
-        worker.check();
-        Ray<double> ray = pose(group, view).ray(grid, u, v);
-        Data sum{};
-        Model::walk(ray, whole, grid, [&](Long at, double weight) { sum.add(volume[at], weight); });
-        row[u] = sum.times(Model::unit(ray, grid));
-      }
+      const Data* volume = in + volume_start(group);
+      Data* row = out + view_start(group, view) + v * strides.panel.v;
+      Instructions::run([&] {
+        for (int u = 0; u < grid.nu; ++u) {
+          worker.check();
+          Ray<double> ray = pose(group, view).ray(grid, u, v);
+          Data sum{};
+          Model::walk(ray, held, grid, [&](Long at, double w) { sum.add(volume[at], w); });
+          row[u].add(sum, Model::unit(ray, grid));
+        }
+      });
     });
   }
 
   // A task owns a slab of the volume, and walks the rays in its shadow through it.
   void scatter_rays() const {
-    for_slabs([&](Long group, const Box<Long>& box, Worker& worker) {
-      Data* volume = out + group * voxels - whole.first_offset();
+    for_slabs(held, [&](Long group, const Box<Long>& box, Worker& worker) {
+      Data* volume = out + volume_start(group);
       for (int view = 0; view < grid.views; ++view) {
-        const Data* image = in + (group * grid.views + view) * pixels;
+        const Data* image = in + view_start(group, view);
         const Pose<double>& own = pose(group, view);
-        Shadow seen = shadow(own, box, grid);
-        for (int v = seen.v_begin; v < seen.v_end; ++v) {
-          for (int u = seen.u_begin; u < seen.u_end; ++u) {
-            worker.check();
-            Ray<double> ray = own.ray(grid, u, v);
-            Data value = image[Long(v) * grid.nu + u].times(Model::unit(ray, grid));
-            Model::walk(ray, box, grid, [&](Long at, double w) { volume[at].add(value, w); });
+        const Shadow seen = shadow(own, box, grid);
+        Instructions::run([&] {
+          for (int v = seen.v_begin; v < seen.v_end; ++v) {
+            for (int u = seen.u_begin; u < seen.u_end; ++u) {
+              worker.check();
+              Ray<double> ray = own.ray(grid, u, v);
+              const Data value = image[v * strides.panel.v + u].times(Model::unit(ray, grid));
+              Model::walk(ray, box, grid,
+                          [volume, &value](Long at, double w) { volume[at].add(value, w); });
+            }
           }
-        }
+        });
       }
     });
   }
 
+  // The lines of voxels along x that are in hand.
+  Long lines() const { return Long(size(held.y)) * grid.nz; }
+
+  Long line_start(Long group, Long line) const {
+    return group * strides.volume.group + line / size(held.y) * held.z.stride +
+           line % size(held.y) * held.y.stride;
+  }
+
   // Calls visit(x, pixel, weight) for one line of voxels in one view.
   template <class Visit>
-  void walk_line(const Pose<double> pose, Long line, Visit visit) const {
-    const Grid g = grid;
-    const int y = int(line % g.ny), z = int(line / g.ny);
-    for (int x = 0; x < g.nx; ++x) {
-      Model::walk(pose, voxel_centre<double>(g, x, y, z), g,
-                  [&](int u, int v, double weight) { visit(x, Long(v) * g.nu + u, weight); });
-    }
+  void walk_line(const Pose<double>& view, Long line, Visit visit) const {
+    Instructions::run([&] {
+      // The compiler can keep copies in registers, since no store to the data changes them.
+      const Pose<double> pose = view;
+      const Grid g = grid;
+      const Long row = strides.panel.v;
+      const Visit own = visit;
+      const int y = strides.first_y + int(line % size(held.y)), z = int(line / size(held.y));
+      for (int x = 0; x < g.nx; ++x) {
+        Model::walk(pose, voxel_centre<double>(g, x, y, z), g,
+                    [&](int u, int v, double weight) { own(x, v * row + u, weight); });
+      }
+    });
   }
 
   // A task owns a line of voxels.
   void gather_voxels() const {
-    const Long lines = Long(grid.ny) * grid.nz;
-    parallel_for(groups * lines, threads, watch, [&](Long task, Worker& worker) {
-      Data* line = out + task * grid.nx;
+    parallel_for(groups * lines(), threads, watch, [&](Long task, Worker& worker) {
+      const Long group = task / lines();
+      Data* line = out + line_start(group, task % lines());
       for (int view = 0; view < grid.views; ++view) {
-        const Data* image = in + (task / lines * grid.views + view) * pixels;
+        const Data* image = in + view_start(group, view);
         worker.check();
-        walk_line(pose(task / lines, view), task % lines,
-                  [&](int x, Long at, double w) { line[x].add(image[at], w); });
+        walk_line(pose(group, view), task % lines(),
+                  [=](int x, Long at, double weight) { line[x].add(image[at], weight); });
       }
     });
   }
@@ -104,12 +108,13 @@ struct Drivers : Job {
   // A task owns a view.
   void scatter_voxels() const {
     parallel_for(groups * grid.views, threads, watch, [&](Long task, Worker& worker) {
-      Data* image = out + task * pixels;
-      for (Long i = 0; i < Long(grid.ny) * grid.nz; ++i) {
-        const Data* line = in + task / grid.views * voxels + i * grid.nx;
+      const Long group = task / grid.views;
+      Data* image = out + view_start(group, task % grid.views);
+      for (Long i = 0; i < lines(); ++i) {
+        const Data* line = in + line_start(group, i);
         worker.check();
-        walk_line(pose(task / grid.views, task % grid.views), i,
-                  [&](int x, Long at, double weight) { image[at].add(line[x], weight); });
+        walk_line(pose(group, task % grid.views), i,
+                  [=](int x, Long at, double weight) { image[at].add(line[x], weight); });
       }
     });
   }

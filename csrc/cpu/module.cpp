@@ -1,7 +1,7 @@
 // torch_tigre._backends._cpu: the CPU drivers behind functions that take pointers. Their caller,
-// _backends/cpu.py, has checked the arguments and zeroed the output.
+// _backends/cpu/, has checked the arguments and zeroed the output.
 //
-// Each function's first argument is a job: (model, whether the data is float64, input, output,
+// Each driver's first argument is a job: (model, whether the data is float64, input, output,
 // views, grid, groups, threads, whether this is Python's main thread).
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -13,6 +13,8 @@
 #include "geometry.h"
 #include "ray_list.h"
 #include "registered_models.h"  // setup.py writes it from torch_tigre/_models.py
+#include "staging.h"
+#include "upright/drivers.h"
 
 namespace {
 
@@ -51,6 +53,25 @@ class PythonWatch : public Watch {
   }
 };
 
+// Calls work(watch) without the GIL. That returns false if it has no code for what it was asked.
+PyObject* without_gil(bool is_main_thread, const std::function<bool(Watch&)>& work) {
+  PythonWatch watch(is_main_thread);
+  bool known = true, has_memory = true;
+  watch.release_gil();
+  try {
+    known = work(watch);
+  } catch (const Stopped&) {
+    // The signal's handler has set its exception.
+  } catch (const std::bad_alloc&) {
+    has_memory = false;
+  }
+  watch.take_gil();
+  if (PyErr_Occurred()) return nullptr;
+  if (!has_memory) return PyErr_NoMemory();
+  if (!known) return out_of_date();
+  Py_RETURN_NONE;
+}
+
 // Calls work(job, Model{}, T{}) for the job's model and type, without the GIL.
 template <class Work>
 PyObject* dispatch(PyObject* tuple, Work work) {
@@ -65,35 +86,68 @@ PyObject* dispatch(PyObject* tuple, Work work) {
   if (size != sizeof(Grid)) return out_of_date();
   Grid grid;
   std::memcpy(&grid, bytes, sizeof(Grid));
-  PythonWatch watch(is_main_thread);
-  const Job job{at<void>(input), at<void>(output), at<void>(views), grid, groups, threads, watch};
-  bool known = true, has_memory = true;
-  watch.release_gil();
-  try {
-    known = with_model(
+  return without_gil(is_main_thread, [&](Watch& watch) {
+    const Job job{at<void>(input), at<void>(output), at<void>(views), grid, groups, threads, watch};
+    return with_model(
         name, [&](auto model) { is_double ? work(job, model, 0.0) : work(job, model, 0.f); });
-  } catch (const Stopped&) {
-    // The signal's handler has set its exception.
-  } catch (const std::bad_alloc&) {
-    has_memory = false;
-  }
-  watch.take_gil();
-  if (PyErr_Occurred()) return nullptr;
-  if (!has_memory) return PyErr_NoMemory();
-  if (!known) return out_of_date();
-  Py_RETURN_NONE;
+  });
+}
+
+template <class Model, class T, class Instructions>
+void run_generic(const ArrangedJob& job) {
+  with_lanes<1, 2, 4, 16>(job.strides.lanes, [&](auto count) {
+    constexpr int LANES = decltype(count)::value;
+    // Few lanes gain too little from wide registers to be worth compiling twice.
+    using Chosen = std::conditional_t<LANES == 16, Instructions, Baseline>;
+    Drivers<Model, Items<T, LANES, Chosen>, Chosen>{job}.run();
+  });
 }
 
 PyObject* run(PyObject*, PyObject* args) {
   PyObject* tuple;
-  int to_volume, lanes;
-  if (!PyArg_ParseTuple(args, "Opi", &tuple, &to_volume, &lanes)) return nullptr;
+  int to_volume, is_upright, may_be_wide;
+  Arrangement a;
+  if (!PyArg_ParseTuple(args, "Oppp(iii)(LLLL)(LLLL)", &tuple, &to_volume, &is_upright,
+                        &may_be_wide, &a.lanes, &a.first_y, &a.end_y, &a.volume.group, &a.volume.z,
+                        &a.volume.y, &a.volume.x, &a.panel.group, &a.panel.view, &a.panel.v,
+                        &a.panel.u))
+    return nullptr;
   return dispatch(tuple, [&](const Job& job, auto model, auto number) {
     using Model = decltype(model);
     using T = decltype(number);
-    if (lanes == 1) Drivers<Model, Items<T, 1>>{job}.run(to_volume);
-    if (lanes == 4) Drivers<Model, Items<T, 4>>{job}.run(to_volume);
-    if (lanes == 16) Drivers<Model, Items<T, 16>>{job}.run(to_volume);
+    const ArrangedJob arranged{job, a, bool(to_volume)};
+    with_instructions(may_be_wide, [&](auto instructions) {
+      using Instructions = decltype(instructions);
+      if constexpr (Upright<Model>::COLUMNS > 0) {
+        if (is_upright) return UprightDrivers<Model, T, Instructions>{arranged}.run();
+      }
+      run_generic<Model, T, Instructions>(arranged);
+    });
+  });
+}
+
+// Its arguments are whether to add back, whether the data is float64, the fields of a `Staging`,
+// and whether this is Python's main thread.
+PyObject* stage(PyObject*, PyObject* args) {
+  int adds_back, is_double, is_main_thread, overlap;
+  Address plain, staged, lanes, groups, planes;
+  Staging s;
+  if (!PyArg_ParseTuple(args, "ppKK(LLLLi)(LLLL)(KKK)pip", &adds_back, &is_double, &plain, &staged,
+                        &s.groups, &s.planes, &s.lines, &s.places, &s.lanes, &s.group_stride,
+                        &s.plane_stride, &s.line_stride, &s.place_stride, &lanes, &groups, &planes,
+                        &overlap, &s.threads, &is_main_thread))
+    return nullptr;
+  s.plain = at<void>(plain), s.staged = at<void>(staged), s.planes_overlap = overlap;
+  s.lane_table = at<Lane>(lanes), s.group_starts = at<Long>(groups);
+  s.plane_starts = at<Long>(planes);
+  return without_gil(is_main_thread, [&](Watch& watch) {
+    s.watch = &watch;
+    if (adds_back) {
+      is_double ? s.add_back<double>() : s.add_back<float>();
+    } else {
+      is_double ? s.stage<double>() : s.stage<float>();
+    }
+    return true;
   });
 }
 
@@ -140,6 +194,7 @@ PyObject* run_rays(PyObject*, PyObject* args) {
 
 PyMethodDef methods[] = {
     {"run", run, METH_VARARGS, "Apply a model or its transpose."},
+    {"stage", stage, METH_VARARGS, "Interleave lanes, or add them back."},
     {"pose_gradient", pose_gradient, METH_VARARGS, "Differentiate one in reverse mode."},
     {"pose_tangent", pose_tangent, METH_VARARGS, "Differentiate one in forward mode."},
     {"run_rays", run_rays, METH_VARARGS, "Apply or differentiate one along a list of rays."},

@@ -26,7 +26,7 @@ struct RayListDrivers : Job {
   }
 
   void scatter() const {
-    for_slabs([&](Long item, const Box<Long>& box, Worker& worker) {
+    for_slabs(whole, [&](Long item, const Box<Long>& box, Worker& worker) {
       T* volume = static_cast<T*>(output) + item * voxels - whole.first_offset();
       for (int ray = 0; ray < grid.views; ++ray) {
         worker.check();

@@ -1,4 +1,4 @@
-"""Sends itself Ctrl-C's signal during each kind of CPU call. Left alone, each would take minutes."""
+"""Sends itself Ctrl-C's signal during each kind of CPU call. Left alone, each takes long."""
 
 import os
 import signal
@@ -85,8 +85,9 @@ def interrupt(name: str, call: Callable[[], object]) -> None:
         raise AssertionError(f"{name} ran to its end")
     except KeyboardInterrupt as error:
         stopped = time.process_time()
-        assert traceback.extract_tb(error.__traceback__)[-1].filename.startswith(CPU_BACK_END)
+        place = traceback.extract_tb(error.__traceback__)[-1].filename
     finger.join()
+    assert place.startswith(CPU_BACK_END)
     # These are the processor's times, to which other work on the machine adds nothing.
     assert stopped - times[0] < THREADS * 1.0, f"{name} went on for {stopped - times[0]} s"
     time.sleep(0.1)

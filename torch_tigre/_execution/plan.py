@@ -76,7 +76,7 @@ class Job:
 
     def _workspace(self, to_volume: bool, size: Size) -> list[int]:
         if self.family is None:
-            return cpu.workspace(size.items, size.slab, size.band)
+            return cpu.workspace(size.slab, size.band)
         return self.family.workspace(self.model, to_volume, size)
 
     def slabs(self, max_memory: int | None) -> list[Slab]:

@@ -1,0 +1,103 @@
+"""The CPU back end: chooses how a call's walks are shared, and calls the compiled drivers."""
+
+import math
+
+import numpy as np
+import torch
+
+from ..._core.scan import Part, Scan
+from ..._models import Model
+from .. import tables
+from . import extension, sharing, staging
+
+_TASKS = 64  # at least, in a gradient: enough for the threads of most machines
+
+
+def run(
+    scan: Scan,
+    model: Model,
+    to_volume: bool,
+    source: torch.Tensor,
+    target: torch.Tensor,
+    part: Part | None,
+) -> None:
+    target.zero_()
+    if scan.layout.beam == "rays":
+        return _run_rays(scan, model, to_volume, source, target, None)
+    ends = (target, source) if to_volume else (source, target)
+    volumes, projections = (t.view(math.prod(scan.batch_shape), -1, *t.shape[-3:]) for t in ends)
+    counts, poses, done = part.counts if part else None, _poses(scan, part), 0
+    for plan in scan.derived(sharing.plans, model, source.dtype, volumes.shape[1], counts):
+        items = slice(done, done + plan.groups * plan.sharing.items)
+        done, arrays = items.stop, (volumes[:, items], projections[:, items])
+        if plan.thickness:
+            staging.run(scan, part or scan.whole, poses, model, plan, to_volume, *arrays)
+        else:
+            x, y = (t.view(-1, *t.shape[2:], 1) for t in arrays)
+            extension.apply(scan, part or scan.whole, poses, model, to_volume, x, y)
+
+
+def workspace(slab: int, band: int) -> list[int]:
+    """Bounds on the elements of the two tensors in which `run` stages a part, taken together."""
+    return [slab, band]
+
+
+def pose_gradient(
+    scan: Scan, model: Model, volumes: torch.Tensor, projections: torch.Tensor, part: Part | None
+) -> torch.Tensor:
+    """(shares, ..., views, POSE), to be added up. The number of threads does not change them."""
+    poses, scans = _poses(scan, part), math.prod(scan.batch_shape)
+    shares = -(-_TASKS // (scans * projections.shape[-3]))
+    sums = volumes.new_zeros(shares, *poses.shape, dtype=torch.float64)
+    job = extension.job(scan, part, poses, model, volumes, sums, math.prod(volumes.shape[:-3]))
+    extension.module().pose_gradient(job, projections.data_ptr(), scans, shares)
+    return sums
+
+
+def gradient_workspace(views: int) -> list[int]:
+    """As `workspace`, in float32 elements, for the shares of `pose_gradient` and for their sum."""
+    return [2 * tables.POSE * (_TASKS + views), 2 * tables.POSE * views]
+
+
+def pose_tangent(
+    scan: Scan,
+    model: Model,
+    to_volume: bool,
+    source: torch.Tensor,
+    rates: torch.Tensor,
+    target: torch.Tensor,
+) -> None:
+    moving = tables.pose_rates(scan, rates, torch.float64)
+    job = extension.job(
+        scan, None, _poses(scan, None), model, source, target, math.prod(source.shape[:-3])
+    )
+    extension.module().pose_tangent(job, moving.data_ptr(), to_volume)
+
+
+def ray_gradient(
+    scan: Scan, model: Model, volumes: torch.Tensor, integrals: torch.Tensor
+) -> torch.Tensor:
+    gradient = volumes.new_zeros(scan.vectors.shape, dtype=torch.float64)
+    _run_rays(scan, model, False, volumes, gradient, integrals)
+    return gradient.to(scan.vectors.dtype)
+
+
+def _run_rays(
+    scan: Scan,
+    model: Model,
+    to_volume: bool,
+    source: torch.Tensor,
+    target: torch.Tensor,
+    integrals: torch.Tensor | None,
+) -> None:
+    rays = scan.vectors.double().contiguous().numpy(force=True)
+    frame = np.array([*scan.layout.frame, *scan.layout.centre])
+    job = extension.job(scan, None, rays, model, source, target, math.prod(source.shape[:-3]))
+    address = 0 if integrals is None else integrals.data_ptr()
+    extension.module().run_rays(
+        job, frame.ctypes.data, to_volume, address, math.prod(scan.batch_shape)
+    )
+
+
+def _poses(scan: Scan, part: Part | None) -> np.ndarray:
+    return (tables.poses(scan, part) if part else scan.derived(tables.poses)).array

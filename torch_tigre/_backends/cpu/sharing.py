@@ -1,0 +1,176 @@
+"""Chooses what shares one walk on the CPU: items of the batch, turns of a view, and mirror images.
+
+Each of those is a lane, and the drivers need the lanes of an element side by side. So the data is
+staged: copied into that order, a slab of the volume and a run of walks at a time. The choice is the
+one with the least estimated time. It does not depend on the direction, the number of threads or
+the processor, so neither do the weights, nor the order in which they are added.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..._core.scan import Part, Scan
+from ..._models import SIDDON, Model
+from .. import symmetry
+from ..symmetry import Turns
+from . import upright
+
+UNTURNED = Turns(1, 0)
+_LANES = {False: (1, 2, 4, 16), True: (1, 2, 4, 8, 16)}  # of the generic and the upright drivers
+
+# Times are in cycles of a recent x86-64 core. Only their rough proportions matter.
+_TO_STAGE = 3  # for each number
+_FOR_EACH_CALL = 150_000  # of the extension, with the Python around it
+_TO_FIND_TURNS = 20_000_000  # a call that is quicker than this does not look for them
+
+_MEMORY = 1.2  # times the input and the output
+_SMALL = 32 << 20  # bytes that `fdk` may take beside its filtered projections, whatever their size
+
+
+class Sharing(NamedTuple):
+    """The lanes of a walk. Items vary slowest, and mirror images fastest."""
+
+    items: int = 1
+    turns: Turns = UNTURNED
+    mirrored: bool = False
+    upright: bool = False  # which drivers take it
+
+    @property
+    def lanes(self) -> int:
+        return self.items * self.turns.width * (1 + self.mirrored)
+
+    def padding(self, model: Model) -> tuple[int, int]:
+        """The elements at each end of a staged column of voxels, and of one of pixels."""
+        return int(self.upright and model.follows_rays), int(
+            self.upright and not model.follows_rays
+        )
+
+    def skipped(self, model: Model, slices: int, rows: int) -> tuple[int, int]:
+        """The lower slices and rows that are left to the mirror images.
+
+        A ray, or FDK's voxel, near the middle interpolates from a little below it.
+        """
+        if not self.mirrored:
+            return 0, 0
+        below_slices, below_rows = self.padding(model)
+        return max(0, slices // 2 - below_slices), max(0, rows // 2 - below_rows)
+
+
+class Plan(NamedTuple):
+    """How some of each scan's items are computed."""
+
+    sharing: Sharing
+    groups: int  # of `sharing.items`, in each scan
+    thickness: int = 0  # of a slab along y, or 0 if the data is used where it is
+    walks: int = 0  # in a run
+
+
+def plans(
+    scan: Scan, model: Model, dtype: torch.dtype, items: int, counts: tuple[int, ...] | None
+) -> list[Plan]:
+    """Those for all of a scan's `items` in turn. `counts` are those of a `Part`, if there is one."""
+    call, found = _Call(scan, model, dtype, items, counts), []
+    while items:
+        found.append(call.best(items))
+        items -= found[-1].groups * found[-1].sharing.items
+    return found
+
+
+def walks(scan: Scan, model: Model, dtype: torch.dtype, turns: Turns, part: Part) -> np.ndarray:
+    """(walks, turns.width): the part's views that each walk serves, with -1 for none."""
+    if turns == UNTURNED:
+        return np.arange(part.counts[1])[:, None]
+    table = scan.derived(symmetry.partners, model, dtype, turns)
+    assert table is not None
+    return table
+
+
+class _Call:
+    def __init__(
+        self,
+        scan: Scan,
+        model: Model,
+        dtype: torch.dtype,
+        items: int,
+        counts: tuple[int, ...] | None,
+    ) -> None:
+        self.scan, self.model, self.dtype, self.is_whole = scan, model, dtype, counts is None
+        self.slices, self.views, self.rows = counts or scan.whole.counts
+        (_, self.ny, self.nx), self.nu = scan.volume_shape, scan.panel_shape[1]
+        self.scans, self.items = math.prod(scan.batch_shape), items
+        volumes = self.scans * items * self.slices * self.ny * self.nx
+        projections = self.scans * items * self.views * self.rows * self.nu
+        self.room: float = volumes + projections  # in numbers; `workspace` promises this of a part
+        if self.is_whole:
+            self.room *= _MEMORY
+            if not model.follows_rays:  # the caller may hold a filtered copy of the projections
+                spare = max(volumes + projections / 4, _SMALL / dtype.itemsize)
+                self.room = min(self.room, spare)
+
+    def best(self, items: int) -> Plan:
+        """The quickest plan, for each item, for as many of `items` as fill its groups."""
+        direct = self._walking(Sharing(), self.views, 1) * self.scans, Plan(Sharing(), items)
+        if self.scans > 1 and items < self.items:  # what is left of the scans is unevenly spaced
+            direct = math.inf, direct[1]
+        if direct[0] * items < 4 * _FOR_EACH_CALL:
+            return direct[1]
+        time, plan = min([direct, *self._choices(items, UNTURNED, self.views)])
+        if self.is_whole and time * items > _TO_FIND_TURNS:
+            for turns in symmetry.TURNS:
+                table = self.scan.derived(symmetry.partners, self.model, self.dtype, turns)
+                if table is not None:
+                    time, plan = min([(time, plan), *self._choices(items, turns, len(table))])
+        return plan
+
+    def _choices(self, items: int, turns: Turns, walks: int) -> Iterator[tuple[float, Plan]]:
+        """The plans that fit into the room, each after its time for one item of every scan."""
+        kinds = [(False, False)]
+        if self.scan.derived(upright.serves, self.model):
+            kinds.append((False, True))
+            if self.is_whole and self.scan.derived(upright.is_mirrored, self.model):
+                kinds.append((True, True))
+        for together, kind in itertools.product((1, 2, 4, 8, 16), kinds):
+            sharing = Sharing(together, turns, *kind)
+            if together <= items and sharing.lanes in _LANES[sharing.upright]:
+                yield from self._cuts(sharing, items // together, walks)
+
+    def _cuts(self, sharing: Sharing, groups: int, walks: int) -> Iterator[tuple[float, Plan]]:
+        """As `_choices`, for ways to divide the room between the volume and the projections."""
+        slices, rows = self._in_hand(sharing)
+        each, pads = self.scans * groups * sharing.lanes, sharing.padding(self.model)
+        layer, image = (
+            each * self.nx * (slices + 2 * pads[0]),
+            each * self.nu * (rows + 2 * pads[1]),
+        )
+        for volume_room in self.room - walks * image, self.room / 2, self.ny * layer:
+            thickness = min(self.ny, int(volume_room // layer))
+            run = min(walks, int((self.room - thickness * layer) // image))
+            if thickness < 1 or run < 1:
+                continue
+            slabs, runs = math.ceil(self.ny / thickness), math.ceil(walks / run)
+            staged = self.ny * layer + walks * image * (slabs if runs > 1 else 1)
+            time = _TO_STAGE * staged + _FOR_EACH_CALL * slabs * (1 + 2 * runs)
+            time += self.scans * groups * self._walking(sharing, walks, slabs)
+            plan = Plan(sharing, groups, math.ceil(self.ny / slabs), math.ceil(walks / runs))
+            yield time / (groups * sharing.items), plan
+
+    def _in_hand(self, sharing: Sharing) -> tuple[int, int]:
+        slices, rows = sharing.skipped(self.model, self.slices, self.rows)
+        return self.slices - slices, self.rows - rows
+
+    def _walking(self, sharing: Sharing, walks: int, slabs: int) -> float:
+        """The drivers' time for one group."""
+        (slices, rows), width = self._in_hand(sharing), sharing.lanes * self.dtype.itemsize
+        if self.model.follows_rays:  # a ray is set up again for each slab, which takes a few steps
+            columns, height = self.nu * (max(self.ny, self.nx) + 3 * slabs), rows
+        else:
+            columns, height = self.ny * self.nx, slices
+        if sharing.upright:  # a register holds 32 bytes
+            return walks * columns * (80 + height * (1 + 3 * max(1, width / 32)))
+        step = (25 + width / 3) * (2 if self.model.follows_rays and self.model is not SIDDON else 1)
+        return walks * columns * height * step
