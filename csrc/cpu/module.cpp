@@ -118,7 +118,7 @@ PyObject* run(PyObject*, PyObject* args) {
     const ArrangedJob arranged{job, a, bool(to_volume)};
     with_instructions(may_be_wide, [&](auto instructions) {
       using Instructions = decltype(instructions);
-      if constexpr (Upright<Model>::COLUMNS > 0) {
+      if constexpr (Upright<Model>::exists) {
         if (is_upright) return UprightDrivers<Model, T, Instructions>{arranged}.run();
       }
       run_generic<Model, T, Instructions>(arranged);
@@ -130,22 +130,22 @@ PyObject* run(PyObject*, PyObject* args) {
 // and whether this is Python's main thread.
 PyObject* stage(PyObject*, PyObject* args) {
   int adds_back, is_double, is_main_thread, overlap;
-  Address plain, staged, lanes, groups, planes;
+  Address plain, staged, lanes, planes;
   Staging s;
-  if (!PyArg_ParseTuple(args, "ppKK(LLLLi)(LLLL)(KKK)pip", &adds_back, &is_double, &plain, &staged,
-                        &s.groups, &s.planes, &s.lines, &s.places, &s.lanes, &s.group_stride,
-                        &s.plane_stride, &s.line_stride, &s.place_stride, &lanes, &groups, &planes,
-                        &overlap, &s.threads, &is_main_thread))
+  if (!PyArg_ParseTuple(args, "ppKK(LLLLi)(LLLL)(LLL)(KKi)pip", &adds_back, &is_double, &plain,
+                        &staged, &s.groups, &s.planes, &s.lines, &s.places, &s.lanes,
+                        &s.group_stride, &s.plane_stride, &s.line_stride, &s.place_stride,
+                        &s.groups_per_scan, &s.plain_scan_stride, &s.plain_group_stride, &lanes,
+                        &planes, &s.turns, &overlap, &s.threads, &is_main_thread))
     return nullptr;
   s.plain = at<void>(plain), s.staged = at<void>(staged), s.planes_overlap = overlap;
-  s.lane_table = at<Lane>(lanes), s.group_starts = at<Long>(groups);
-  s.plane_starts = at<Long>(planes);
+  s.lane_table = at<Lane>(lanes), s.plane_starts = at<Long>(planes);
   return without_gil(is_main_thread, [&](Watch& watch) {
     s.watch = &watch;
     if (adds_back) {
-      is_double ? s.add_back<double>() : s.add_back<float>();
+      is_double ? s.run<double, true>() : s.run<float, true>();
     } else {
-      is_double ? s.stage<double>() : s.stage<float>();
+      is_double ? s.run<double, false>() : s.run<float, false>();
     }
     return true;
   });

@@ -7,86 +7,92 @@
 
 #include "../core.h"
 #include "threads.h"
+#include "vectors.h"
 
 namespace tt {
 
-// How one lane lies in the caller's array.
+// How one lane lies in a group of the caller's array, in numbers.
 struct Lane {
+  Long turn;   // its column of `Staging::plane_starts`
+  Long start;  // from there to place 0 of line 0
   Long line_stride, place_stride;
-  Long first_place;  // the lane has no part in places before this one
+  Long first_place, end_place;  // it has nothing in the others, which include any padding
 };
 
 struct Staging {
   void *plain, *staged;
   Long groups, planes, lines, places;
-  Long group_stride, plane_stride, line_stride, place_stride;  // in staged elements of `lanes`
   int lanes;
+  Long group_stride, plane_stride, line_stride, place_stride;  // staged, in elements of `lanes`
+  Long groups_per_scan, plain_scan_stride, plain_group_stride;
   const Lane* lane_table;
-  // A line starts in the caller's array at the sum of these, unless the second is negative.
-  const Long* group_starts;  // [group]
-  const Long* plane_starts;  // [plane][lane]
-  bool planes_overlap;       // whether different planes hold the same element, as turns do
+  const Long* plane_starts;  // [plane][turn], in an item of the caller's array, or -1 for none
+  int turns;
+  bool planes_overlap;  // whether different planes hold the same element, as a volume's turns do
   int threads;
   Watch* watch;
 
-  // Fills the staged array. Where a lane has nothing, it gets zeros.
-  template <class T>
-  void stage() const {
-    for_blocks<T>(true, [](const T* from, Long from_step, T* to, Long to_step, Long count) {
-      for (Long i = 0; i < count; ++i) to[i * to_step] = from ? from[i * from_step] : 0;
-    });
-  }
-
-  // Adds the staged array to the caller's: the transpose of `stage`.
-  template <class T>
-  void add_back() const {
-    for_blocks<T>(!planes_overlap, [](T* to, Long to_step, const T* from, Long step, Long count) {
-      for (Long i = 0; to && i < count; ++i) to[i * to_step] += from[i * step];
-    });
-  }
-
- private:
-  // A cache line holds 16 floats. A block of 16 planes and 16 lines uses whole cache lines of the
-  // caller's array, however its lane is turned, and fits into the first-level cache.
-  static constexpr Long SIDE = 16;
-  // A task has this many places. It must be two at least, since a lane and its mirror image share
-  // elements among their first two.
-  static constexpr Long DEPTH = 4;
-
-  // Calls copy(plain, its step, staged, its step, count) for short runs across the lines. The first
-  // is null where a lane has nothing. Unless it may `split_planes`, a task has all of them.
-  template <class T, class Copy>
-  void for_blocks(bool split_planes, Copy copy) const {
-    const Long depths = (places + DEPTH - 1) / DEPTH, height = split_planes ? SIDE : planes;
-    const Long stacks = (planes + height - 1) / height;
+  // Fills the staged array, with zeros where a lane has nothing. If ADDS_BACK it is the transpose
+  // of that, and adds the staged array to the caller's.
+  template <class T, bool ADDS_BACK>
+  void run() const {
+    const Long height = ADDS_BACK && planes_overlap ? planes : SIDE;
+    const Long stacks = (planes + height - 1) / height, depths = (places + DEPTH - 1) / DEPTH;
     parallel_for(groups * stacks * depths, threads, *watch, [&](Long task, Worker& worker) {
       const Long group = task / depths / stacks, front = task % depths * DEPTH;
       const Long bottom = task / depths % stacks * height, top = std::min(planes, bottom + height);
       for (Long plane = bottom; plane < top; plane += SIDE) {
         for (Long line = 0; line < lines; line += SIDE) {
-          worker.check();
           for (Long place = front; place < std::min(places, front + DEPTH); ++place) {
-            copy_block<T>(group, plane, line, place, copy);
+            worker.check();
+            with_lanes<1, 2, 4>(std::min(lanes, 4), [&](auto width) {
+              copy_block<T, ADDS_BACK, decltype(width)::value>(group, plane, line, place);
+            });
           }
         }
       }
     });
   }
 
-  template <class T, class Copy>
-  void copy_block(Long group, Long first_plane, Long line, Long place, Copy copy) const {
-    T* const own = static_cast<T*>(plain) + group_starts[group];
+ private:
+  // A square block of planes and lines uses whole cache lines of the caller's array, however its
+  // lane is turned.
+  static constexpr Long SIDE = 64;
+  // A task has this many places, and all their planes if those overlap. It is then the only one to
+  // add to its elements, since a lane and its mirror image share none beyond their first four.
+  static constexpr Long DEPTH = 4;
+
+  // It takes WIDTH lanes at a time.
+  template <class T, bool ADDS_BACK, int WIDTH>
+  void copy_block(Long group, Long first_plane, Long line, Long place) const {
+    T* const own = static_cast<T*>(plain) + group / groups_per_scan * plain_scan_stride +
+                   group % groups_per_scan * plain_group_stride;
     T* const block = static_cast<T*>(staged) +
                      (group * group_stride + line * line_stride + place * place_stride) * lanes;
-    const Long count = std::min(SIDE, lines - line);
-    for (int i = 0; i < lanes; ++i) {
-      const Lane lane = lane_table[i];
-      const Long offset = line * lane.line_stride + place * lane.place_stride;
+    const Long count = std::min(SIDE, lines - line), step = line_stride * lanes;
+    T nothing = 0;  // it stands in for all that a lane lacks
+    for (int first = 0; first < lanes; first += WIDTH) {
       for (Long plane = first_plane; plane < std::min(planes, first_plane + SIDE); ++plane) {
-        const Long start = plane_starts[plane * lanes + i];
-        copy(start < 0 || place < lane.first_place ? nullptr : own + (start + offset),
-             lane.line_stride, block + plane * plane_stride * lanes + i, line_stride * lanes,
-             count);
+        T* at[WIDTH];
+        Long steps[WIDTH];
+        for (int k = 0; k < WIDTH; ++k) {
+          const Lane& lane = lane_table[first + k];
+          const Long start = plane_starts[plane * turns + lane.turn];
+          const Long offset = lane.start + line * lane.line_stride + place * lane.place_stride;
+          const bool exists = start >= 0 && place >= lane.first_place && place < lane.end_place;
+          at[k] = exists ? own + (start + offset) : &nothing;
+          steps[k] = exists ? lane.line_stride : 0;
+        }
+        T* const elements = block + plane * plane_stride * lanes + first;
+        for (Long i = 0; i < count; ++i) {
+          T values[WIDTH];
+          for (int k = 0; k < WIDTH; ++k) {
+            values[k] = ADDS_BACK ? elements[i * step + k] : at[k][i * steps[k]];
+          }
+          for (int k = 0; k < WIDTH; ++k) {
+            ADDS_BACK ? at[k][i * steps[k]] += values[k] : elements[i * step + k] = values[k];
+          }
+        }
       }
     }
   }

@@ -14,13 +14,13 @@ namespace tt {
 
 template <class Model, class T, class Instructions>
 struct UprightDrivers : ArrangedJob {
-  static constexpr int COLUMNS = Upright<Model>::COLUMNS;
+  using Taps = typename Upright<Model>::template Taps<T>;
 
   // Only the output is written to, whichever of the two that is.
   T* const volumes = static_cast<T*>(to_volume ? output : const_cast<void*>(input));
   T* const panels = static_cast<T*>(to_volume ? const_cast<void*>(input) : output);
-  const Mix<T, COLUMNS> mix_taps =
-      mix_for<T, COLUMNS, Instructions>(strides.lanes, to_volume == Model::follows_rays);
+  const Mix<T, Taps> mix_taps =
+      mix_for<T, Taps, Instructions>(strides.lanes, to_volume == Model::follows_rays);
 
   void run() const {
     if constexpr (Model::follows_rays) {
@@ -80,6 +80,7 @@ struct UprightDrivers : ArrangedJob {
   }
 
   void walk_rays(Long group, int view, Shadow seen, const Box<Long>& box, Worker& worker) const {
+    if (seen.v_begin >= seen.v_end) return;
     T* const volume = volumes + volume_start(group) * strides.lanes;
     Instructions::run([&] {
       // Runs start at multiples of RUN, so that the order of a voxel's terms is that of any box.
@@ -90,7 +91,7 @@ struct UprightDrivers : ArrangedJob {
           T* run = panels + (view_start(group, view) + u * strides.panel.u + v) * strides.lanes;
           Upright<Model>::template walk<T>(
               Fan(pose(group, view), grid, u, v), rows, box, grid,
-              [&](const auto&... taps) { mix_taps(taps..., run, volume); });
+              [&](const Taps& taps, Span span) { mix_taps(taps, span, run, volume); });
         }
       }
     });
@@ -109,7 +110,7 @@ struct UprightDrivers : ArrangedJob {
             T* run = volumes + first * strides.lanes;
             Upright<Model>::template walk<T>(
                 own, {x + 0.5, y + 0.5, z + 0.5}, slices, grid, strides.panel.u,
-                [&](const auto&... taps) { mix_taps(taps..., run, image); });
+                [&](const Taps& taps, Span span) { mix_taps(taps, span, run, image); });
           }
         }
       }

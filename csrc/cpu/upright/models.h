@@ -4,7 +4,7 @@
 // at the same steps, and differ in height alone. Likewise a column of voxels projects onto one u.
 // What is horizontal is computed once for the run. The heights are loops that compilers vectorise.
 //
-// Each `walk` calls visit(taps, span, columns). As in the generic walks, no weight depends on the
+// Each `walk` calls visit(taps, span). As in the generic walks, no weight depends on the
 // box. The rays must be no steeper than 45 degrees, which _backends/cpu/upright.py checks.
 #pragma once
 
@@ -21,7 +21,7 @@ namespace tt {
 // A model without a specialisation has the generic drivers alone.
 template <class Model>
 struct Upright {
-  static constexpr int COLUMNS = 0;  // that its taps blend
+  static constexpr bool exists = false;
 };
 
 // The rays of one column of a panel, from the row `first_row` on.
@@ -65,7 +65,9 @@ class Fan {
 // face between slices, so its taps are the voxels in which it begins and ends.
 template <>
 struct Upright<Siddon> {
-  static constexpr int COLUMNS = 1;
+  static constexpr bool exists = true;
+  template <class T>
+  using Taps = Segments<T>;
 
   // Each ray's height as a function of the major coordinate s. As in Siddon::Minor it is mirrored
   // so that it only rises, and it counts from a face near the ray, to keep the smallest slopes.
@@ -94,15 +96,14 @@ struct Upright<Siddon> {
       }
     }
 
-    // Moves the rays' second taps to s, where a segment of this `extent` ends.
-    void advance(Taps<T>& taps, Span rows, double s, T extent) const {
+    // Finds the slices that the rays are in at s, and their lengths in a segment that ends there.
+    void cut(Span rows, double s, T extent, int* cells, T* before, T* after) const {
       const int low = below, high = above;
       for (int i = rows.begin; i < rows.end; ++i) {
         const double height = mad(s, slope[i], at[i]), cell = floor(height);
-        const T length = extent * unit[i], after = lesser(T(height - cell) * per_slice[i], length);
-        taps.first[i] = taps.second[i];
-        taps.second[i] = clamp(face[i] + (int(cell) ^ flip[i]), low, high);
-        taps.first_weight[i] = length - after, taps.second_weight[i] = after;
+        const T length = extent * unit[i], last = lesser(T(height - cell) * per_slice[i], length);
+        cells[i] = clamp(face[i] + (int(cell) ^ flip[i]), low, high);
+        before[i] = length - last, after[i] = last;
       }
     }
   };
@@ -127,27 +128,39 @@ struct Upright<Siddon> {
     if (!(begin < stop)) return;
 
     const Heights<T> heights(fan, rows.rounded(), o.x, d.x, box.z, g.exact);
-    Taps<T> taps;
-    std::fill(taps.second, taps.second + rows.rounded().end, 0);
-    heights.advance(taps, rows.rounded(), begin, 0);
+    const double steepest = greater(heights.slope[rows.begin], heights.slope[rows.end - 1]);
+    constexpr int COUNT = Segments<T>::COUNT;
+    Segments<T> taps;
     int slab = floor_int(begin);
     Long offset = slab * box.x.stride + minor.enter(begin);
     while (begin < stop) {
-      const double wall = slab + 1, end = lesser(lesser(wall, minor.next), stop);
-      // A ray is within half a slice of its height in the segment's middle. One that is left out
-      // has stayed in the padding, so its taps are still right when it comes in.
-      const double t = (0.5 * (begin + end) - o.x) * period;
-      const Span inside = fan.between_heights(rows, t, box.z.low - 0.5, box.z.high + 0.5);
-      if (end > begin && !inside.is_empty()) {
-        heights.advance(taps, inside.rounded(), end, T(end - begin));
-        visit(taps, inside, Columns<T, 1>{{offset}, {1}});
+      double ends[COUNT + 1] = {begin};
+      int count = 0;
+      while (count < COUNT && begin < stop) {
+        const double wall = slab + 1, end = lesser(lesser(wall, minor.next), stop);
+        if (end > begin) taps.offset[count] = offset, ends[++count] = begin = end;
+        if (minor.next <= end) {
+          offset += minor.range.stride;
+          minor.next = minor.crossing(minor.face += 1);
+        }
+        if (wall <= end) offset += box.x.stride, ++slab;
       }
-      if (minor.next <= end) {
-        offset += minor.range.stride;
-        minor.next = minor.crossing(minor.face += 1);
+      // Segments of no length in the last column make up the number.
+      for (; count < COUNT; ++count) {
+        taps.offset[count] = taps.offset[count - 1], ends[count + 1] = begin;
       }
-      if (wall <= end) offset += box.x.stride, ++slab;
-      begin = greater(begin, end);
+
+      const double half = (ends[COUNT] - ends[0]) / 2, rise = half * steepest;
+      const double t = (ends[0] + half - o.x) * period;
+      const Span inside = fan.between_heights(rows, t, box.z.low - rise, box.z.high + rise);
+      if (inside.is_empty()) continue;
+      // The first cut is for its slices alone, and the second writes over its lengths.
+      heights.cut(inside.rounded(), ends[0], 0, taps.cell[0], taps.before[0], taps.after[0]);
+      for (int j = 0; j < COUNT; ++j) {
+        heights.cut(inside.rounded(), ends[j + 1], T(ends[j + 1] - ends[j]), taps.cell[j + 1],
+                    taps.before[j], taps.after[j]);
+      }
+      visit(taps, inside);
     }
   }
 };
@@ -155,7 +168,9 @@ struct Upright<Siddon> {
 // In each slab of the major axis, the rays pass between the same two columns of voxels.
 template <>
 struct Upright<Joseph> {
-  static constexpr int COLUMNS = 2;
+  static constexpr bool exists = true;
+  template <class T>
+  using Taps = Bilinear<T>;
 
   template <class T, class Visit>
   static void walk(const Fan& fan, Span rows, Box<Long> box, const Grid& g, Visit visit) {
@@ -180,19 +195,20 @@ struct Upright<Joseph> {
       step[i] = ray.direction.z * samples.interval;
       unit[i] = T(sqrt(metric.square(ray.direction)) * samples.interval);
     }
-    Taps<T> taps;
+    Bilinear<T> taps;
     const double low = box.z.low - 1, high = box.z.high;
     for (int k = first; k < end; ++k) {
       const Vec<double> p = samples(k);
-      const int slab = int(p.x), left = floor_int(p.y);
+      const int slab = int(p.x);
       const double lit = lesser(k - samples.source, 1.0), t = samples.anchor + k * samples.interval;
       if (!(box.x.holds(slab) && p.y > box.y.low - 1 && p.y < box.y.high && lit > 0)) continue;
       const Span inside = fan.between_heights(rows, t, low + 0.5, high + 0.5);
       const Span wider = inside.rounded();
       for (int i = wider.begin; i < wider.end; ++i) {
-        taps.interpolate(i, mad<double>(k, step[i], at[i]), low, high, unit[i]);
+        taps.set_along(i, mad<double>(k, step[i], at[i]), unit[i], low, high);
       }
-      visit(taps, inside, between<T>(left, p.y - left, lit, box.y, slab * box.x.stride));
+      taps.set_across(p.y, lit, box.y, slab * box.x.stride);
+      visit(taps, inside);
     }
   }
 };
@@ -200,7 +216,9 @@ struct Upright<Joseph> {
 // A column of voxels sees the same two columns of the panel, at rows that are evenly spaced.
 template <>
 struct Upright<VoxelDriven> {
-  static constexpr int COLUMNS = 2;
+  static constexpr bool exists = true;
+  template <class T>
+  using Taps = Bilinear<T>;
 
   // The run's first voxel is centred on `point`. The panel's columns are `stride` elements apart.
   template <class T, class Visit>
@@ -220,10 +238,10 @@ struct Upright<VoxelDriven> {
     const double high = g.nv;
     const Span inside = slices.within(v, step, -1, high), wider = inside.rounded();
     if (inside.is_empty()) return;
-    Taps<T> taps;
-    for (int i = wider.begin; i < wider.end; ++i) taps.interpolate(i, v + i * step, -1, high, 1);
-    const int left = floor_int(u);
-    visit(taps, inside, between<T>(left, u - left, 1 / (depth * depth), {0, g.nu, stride}, 0));
+    Bilinear<T> taps;
+    for (int i = wider.begin; i < wider.end; ++i) taps.set_along(i, v + i * step, 1, -1, high);
+    taps.set_across(u, 1 / (depth * depth), {0, g.nu, stride}, 0);
+    visit(taps, inside);
   }
 };
 

@@ -1,8 +1,11 @@
-// The innermost loop of the upright drivers, which is the same for every model.
+// The innermost loops of the upright drivers, which move the data once a model has its weights.
 //
 // A column is the voxels above one (x, y), or the pixels of one u, and is adjacent in memory. Each
-// element of an owner's column takes two weighted elements, its taps, from one or two columns of
-// the other array. A tapped column has an element of padding at each end, for the taps that miss.
+// element of an owner's column takes weighted elements, its taps, from a few columns of the other
+// array. A tapped column has an element of padding at each end, for the taps that miss.
+//
+// Taps come in pairs of neighbours. Where one of a pair is enough, both have its index. So a NaN
+// spreads no further than in the generic drivers, which skip the weights that are zero.
 #pragma once
 
 #include "../../core.h"
@@ -35,82 +38,114 @@ struct Span {
   }
 };
 
-// If an element needs only one tap, both have its index. So a NaN reaches no further than it does
-// in the generic drivers, which skip the weights that are zero.
+// Siddon's taps in a few consecutive segments, each of which is within one column of voxels. Taking
+// them together keeps a ray's sum in a register, and spaces out the writes to any one voxel.
 template <class T>
-struct Taps {
-  alignas(32) int first[RUN], second[RUN];
-  alignas(32) T first_weight[RUN], second_weight[RUN];
+struct Segments {
+  static constexpr int COUNT = 8;
 
-  // Makes element i `scale` times the linear interpolation at a position, where the elements from
-  // `low` to `high` include the padding.
-  void interpolate(int i, double position, double low, double high, T scale) {
-    position = clamp(position, low, high);
-    const double below = floor(position);
-    const T upper = T(position - below);
-    first[i] = int(below), second[i] = int(below) + (upper > 0);
-    first_weight[i] = (1 - upper) * scale, second_weight[i] = upper * scale;
+  Long offset[COUNT];                        // of each column's element 0
+  alignas(32) int cell[COUNT + 1][RUN];      // a ray's slice where each segment begins or ends
+  alignas(32) T before[COUNT][RUN], after[COUNT][RUN];  // its lengths in those two slices
+
+  template <class Data>
+  void gather(Span span, Data* run, const Data* tapped) const {
+    const Data* column[COUNT];
+    for (int j = 0; j < COUNT; ++j) column[j] = tapped + offset[j];
+    for (Long i = span.begin; i < span.end; ++i) {
+      Data first = column[0][cell[0][i]].times(before[0][i]);
+      Data second = column[0][cell[1][i]].times(after[0][i]);
+      for (int j = 1; j < COUNT; ++j) {
+        first.add(column[j][cell[j][i]], before[j][i]);
+        second.add(column[j][cell[j + 1][i]], after[j][i]);
+      }
+      run[i].add(first.plus(second), 1);
+    }
+  }
+
+  template <class Data>
+  void scatter(Span span, const Data* run, Data* tapped) const {
+    Data* column[COUNT];
+    for (int j = 0; j < COUNT; ++j) column[j] = tapped + offset[j];
+    for (Long i = span.begin; i < span.end; ++i) {
+      const Data value = run[i].times(1);
+      for (int j = 0; j < COUNT; ++j) column[j][cell[j][i]].add(value, before[j][i]);
+      for (int j = 0; j < COUNT; ++j) column[j][cell[j + 1][i]].add(value, after[j][i]);
+    }
   }
 };
 
-// One column, or a blend of two, by the offsets of their elements 0.
-template <class T, int COUNT>
-struct Columns {
-  Long offset[COUNT];
-  T weight[COUNT];  // a single column has no use for it
+// The taps of a bilinear interpolation between two neighbouring columns.
+template <class T>
+struct Bilinear {
+  Long left, right;  // the offsets of the columns' elements 0
+  T left_weight, right_weight;
+  alignas(32) int lower[RUN], upper[RUN];
+  alignas(32) T lower_weight[RUN], upper_weight[RUN];
+
+  // Chooses the columns around a position, which must be less than one column outside `range`.
+  void set_across(double position, double scale, Range<Long> range, Long base) {
+    const int cell = floor_int(position);
+    const double fraction = position - cell;
+    const bool has_left = range.holds(cell), has_right = range.holds(cell + 1) && fraction > 0;
+    left = base + (cell + !has_left) * range.stride;
+    right = base + (cell + has_right) * range.stride;
+    left_weight = T(has_left ? (1 - fraction) * scale : 0);
+    right_weight = T(has_right ? fraction * scale : 0);
+  }
+
+  // Chooses the taps of element i. The cells `low` and `high` are the padding.
+  void set_along(int i, double position, T scale, double low, double high) {
+    position = clamp(position, low, high);
+    const double cell = floor(position);
+    const T fraction = T(position - cell);
+    lower[i] = int(cell), upper[i] = int(cell) + (fraction > 0);
+    lower_weight[i] = (1 - fraction) * scale, upper_weight[i] = fraction * scale;
+  }
+
+  template <class Data>
+  void gather(Span span, Data* run, const Data* tapped) const {
+    const Data *const a = tapped + left, *const b = tapped + right;
+    const T of_a = left_weight, of_b = right_weight;
+    for (Long i = span.begin; i < span.end; ++i) {
+      const Data below = a[lower[i]].times(of_a).plus(b[lower[i]].times(of_b));
+      const Data above = a[upper[i]].times(of_a).plus(b[upper[i]].times(of_b));
+      run[i].add(below.times(lower_weight[i]).plus(above.times(upper_weight[i])), 1);
+    }
+  }
+
+  template <class Data>
+  void scatter(Span span, const Data* run, Data* tapped) const {
+    Data *const a = tapped + left, *const b = tapped + right;
+    const T of_a = left_weight, of_b = right_weight;
+    for (Long i = span.begin; i < span.end; ++i) {
+      const Data below = run[i].times(lower_weight[i]), above = run[i].times(upper_weight[i]);
+      a[lower[i]].add(below, of_a), b[lower[i]].add(below, of_b);
+      a[upper[i]].add(above, of_a), b[upper[i]].add(above, of_b);
+    }
+  }
 };
 
-// The blend of columns `left` and `left + 1`, at a `fraction` of the way and times `scale`. One of
-// the two must be in `range`. If the other is not, or has no weight, the first stands in for it.
-template <class T>
-Columns<T, 2> between(int left, double fraction, double scale, Range<Long> range, Long base) {
-  const bool has_left = range.holds(left), has_right = range.holds(left + 1) && fraction > 0;
-  return {{base + (left + !has_left) * range.stride, base + (left + has_right) * range.stride},
-          {T(has_left ? (1 - fraction) * scale : 0), T(has_right ? fraction * scale : 0)}};
-}
+// Adds taps to a run of the owner's column, or in the transpose adds the run to them. It is called
+// through a pointer, so that the walks need not be compiled for each number of lanes.
+template <class T, class Taps>
+using Mix = void (*)(const Taps&, Span, T* run, T* tapped);
 
-// Adds the taps to a run of the owner's column, or in the transpose adds the run to the taps.
-template <class T, int COUNT>
-using Mix = void (*)(const Taps<T>&, Span, const Columns<T, COUNT>&, T* run, T* tapped);
-
-template <class T, int COUNT, int LANES, class Instructions, bool TRANSPOSED>
-void mix(const Taps<T>& given, Span span, const Columns<T, COUNT>& columns, T* run, T* tapped) {
+template <class T, class Taps, int LANES, class Instructions, bool TRANSPOSED>
+void mix(const Taps& taps, Span span, T* run, T* tapped) {
   using Data = Items<T, LANES, Instructions>;
-  Instructions::run([&] {
-    // The compiler can keep copies in registers, since no store to the data changes them.
-    const Taps<T>& taps = given;
-    Data* const own = reinterpret_cast<Data*>(run);
-    Data* const left = reinterpret_cast<Data*>(tapped) + columns.offset[0];
-    Data* const right = reinterpret_cast<Data*>(tapped) + columns.offset[COUNT - 1];
-    const T left_weight = columns.weight[0], right_weight = columns.weight[COUNT - 1];
-    auto read = [&](int at) {
-      if constexpr (COUNT == 1) return left[at].times(1);
-      return left[at].times(left_weight).plus(right[at].times(right_weight));
-    };
-    for (Long i = span.begin, end = span.end; i < end; ++i) {
-      const int first = taps.first[i], second = taps.second[i];
-      const T first_weight = taps.first_weight[i], second_weight = taps.second_weight[i];
-      if constexpr (!TRANSPOSED) {
-        own[i].add(read(first).times(first_weight).plus(read(second).times(second_weight)), 1);
-      } else if constexpr (COUNT == 1) {
-        const Data value = own[i].times(1);
-        left[first].add(value, first_weight), left[second].add(value, second_weight);
-      } else {
-        const Data a = own[i].times(first_weight), b = own[i].times(second_weight);
-        left[first].add(a, left_weight), right[first].add(a, right_weight);
-        left[second].add(b, left_weight), right[second].add(b, right_weight);
-      }
-    }
-  });
+  Data *const own = reinterpret_cast<Data*>(run), *const other = reinterpret_cast<Data*>(tapped);
+  Instructions::run(
+      [&] { TRANSPOSED ? taps.scatter(span, own, other) : taps.gather(span, own, other); });
 }
 
-template <class T, int COUNT, class Instructions>
-Mix<T, COUNT> mix_for(int lanes, bool transposed) {
-  Mix<T, COUNT> found = nullptr;
+template <class T, class Taps, class Instructions>
+Mix<T, Taps> mix_for(int lanes, bool transposed) {
+  Mix<T, Taps> found = nullptr;
   with_lanes<1, 2, 4, 8, 16>(lanes, [&](auto count) {
     constexpr int LANES = decltype(count)::value;
-    found = transposed ? mix<T, COUNT, LANES, Instructions, true>
-                       : mix<T, COUNT, LANES, Instructions, false>;
+    found = transposed ? mix<T, Taps, LANES, Instructions, true>
+                       : mix<T, Taps, LANES, Instructions, false>;
   });
   return found;
 }

@@ -1,6 +1,7 @@
 """The CPU back end: chooses how a call's walks are shared, and calls the compiled drivers."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from ..._core.scan import Part, Scan
 from ..._models import Model
 from .. import tables
 from . import extension, sharing, staging
+from .extension import Operands
+from .sharing import Plan
 
 _TASKS = 64  # at least, in a gradient: enough for the threads of most machines
 
@@ -24,17 +27,28 @@ def run(
     target.zero_()
     if scan.layout.beam == "rays":
         return _run_rays(scan, model, to_volume, source, target, None)
-    ends = (target, source) if to_volume else (source, target)
-    volumes, projections = (t.view(math.prod(scan.batch_shape), -1, *t.shape[-3:]) for t in ends)
-    counts, poses, done = part.counts if part else None, _poses(scan, part), 0
-    for plan in scan.derived(sharing.plans, model, source.dtype, volumes.shape[1], counts):
-        items = slice(done, done + plan.groups * plan.sharing.items)
-        done, arrays = items.stop, (volumes[:, items], projections[:, items])
+    scans = math.prod(scan.batch_shape)
+    items = math.prod(source.shape[:-3]) // scans
+    volumes, projections = (target, source) if to_volume else (source, target)
+    counts, poses = part.counts if part else None, _poses(scan, part)
+    for plan in scan.derived(sharing.plans, model, source.dtype, items, counts):
         if plan.thickness:
-            staging.run(scan, part or scan.whole, poses, model, plan, to_volume, *arrays)
+            staging.run(scan, part, poses, model, plan, to_volume, volumes, projections)
         else:
-            x, y = (t.view(-1, *t.shape[2:], 1) for t in arrays)
-            extension.apply(scan, part or scan.whole, poses, model, to_volume, x, y)
+            operands = _in_place(plan, scans, volumes, projections)
+            extension.apply(scan, part, poses, model, to_volume, operands)
+
+
+def _in_place(plan: Plan, scans: int, volumes: torch.Tensor, projections: torch.Tensor) -> Operands:
+    """For a plan that takes its items one by one. Of several scans it has all of them, or one each."""
+    arrays: list[Any] = []
+    for data in volumes, projections:
+        planes, lines, places = data.shape[-3:]
+        size = planes * lines * places
+        apart = data.numel() // scans if plan.groups == 1 else size
+        arrays.append(data.data_ptr() + plan.first * size * data.element_size())
+        arrays.append((apart, lines * places, places, 1))
+    return Operands(volumes.dtype, scans * plan.groups, 1, False, slice(0, volumes.shape[-2]), *arrays)
 
 
 def workspace(slab: int, band: int) -> list[int]:
@@ -49,7 +63,7 @@ def pose_gradient(
     poses, scans = _poses(scan, part), math.prod(scan.batch_shape)
     shares = -(-_TASKS // (scans * projections.shape[-3]))
     sums = volumes.new_zeros(shares, *poses.shape, dtype=torch.float64)
-    job = extension.job(scan, part, poses, model, volumes, sums, math.prod(volumes.shape[:-3]))
+    job = _job(scan, part, poses, model, volumes, sums, math.prod(volumes.shape[:-3]))
     extension.module().pose_gradient(job, projections.data_ptr(), scans, shares)
     return sums
 
@@ -68,7 +82,7 @@ def pose_tangent(
     target: torch.Tensor,
 ) -> None:
     moving = tables.pose_rates(scan, rates, torch.float64)
-    job = extension.job(
+    job = _job(
         scan, None, _poses(scan, None), model, source, target, math.prod(source.shape[:-3])
     )
     extension.module().pose_tangent(job, moving.data_ptr(), to_volume)
@@ -92,7 +106,7 @@ def _run_rays(
 ) -> None:
     rays = scan.vectors.double().contiguous().numpy(force=True)
     frame = np.array([*scan.layout.frame, *scan.layout.centre])
-    job = extension.job(scan, None, rays, model, source, target, math.prod(source.shape[:-3]))
+    job = _job(scan, None, rays, model, source, target, math.prod(source.shape[:-3]))
     address = 0 if integrals is None else integrals.data_ptr()
     extension.module().run_rays(
         job, frame.ctypes.data, to_volume, address, math.prod(scan.batch_shape)
@@ -101,3 +115,16 @@ def _run_rays(
 
 def _poses(scan: Scan, part: Part | None) -> np.ndarray:
     return (tables.poses(scan, part) if part else scan.derived(tables.poses)).array
+
+
+def _job(
+    scan: Scan,
+    part: Part | None,
+    views: np.ndarray,
+    model: Model,
+    source: torch.Tensor,
+    target: torch.Tensor,
+    items: int,
+) -> tuple[Any, ...]:
+    addresses = source.data_ptr(), target.data_ptr()
+    return extension.job(scan, part, views, model, source.dtype, *addresses, items)

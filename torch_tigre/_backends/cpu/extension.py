@@ -1,10 +1,12 @@
 """The compiled extension, csrc/cpu/module.cpp, and the arguments that its functions share."""
 
+import functools
 import importlib
 import math
 import threading
+from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,54 +33,61 @@ def job(
     part: Part | None,
     views: np.ndarray,
     model: Model,
-    source: torch.Tensor,
-    target: torch.Tensor,
+    dtype: torch.dtype,
+    source: int,
+    target: int,
     groups: int,
 ) -> tuple[Any, ...]:
-    """The first argument of every driver. It points into the arrays, so they must outlive it."""
+    """The first argument of every driver. It holds addresses, so their arrays must outlive it."""
     (slices, count, rows), (_, ny, nx) = (part or scan.whole).counts, scan.volume_shape
     rays = rows * scan.panel_shape[1]
     each = rays * max(slices, ny, nx) if model.follows_rays else slices * ny * nx
     sizes = grid(scan, model, part, groups // math.prod(scan.batch_shape)).tobytes()
-    addresses = source.data_ptr(), target.data_ptr(), views.ctypes.data
-    is_double = source.dtype == torch.float64
-    return model.name, is_double, *addresses, sizes, groups, *threads(groups * count * each)
+    data = dtype == torch.float64, source, target, views.ctypes.data
+    return model.name, *data, sizes, groups, *threads(groups * count * each)
 
 
 def threads(steps: int) -> tuple[int, bool]:
-    """How many threads suit so many steps, and whether the calling one is that which gets Ctrl-C."""
+    """How many threads suit so many steps, and whether the calling one is told of Ctrl-C."""
     count = max(1, min(torch.get_num_threads(), steps // _STEPS_A_THREAD))
     return count, threading.current_thread() is threading.main_thread()
 
 
-def apply(
-    scan: Scan,
-    part: Part,
-    poses: np.ndarray,
-    model: Model,
-    to_volume: bool,
-    volumes: torch.Tensor,  # (groups, z, y, x, lanes), with y from `first_y` on
-    projections: torch.Tensor,  # (groups, views, v, u, lanes)
-    first_y: int = 0,
-    upright: bool = False,
-) -> None:
-    """Add to one of the tensors what the model or its transpose makes of the other.
+class Operands(NamedTuple):
+    """The arrays that a driver reads and adds to: see `Arrangement` in csrc/cpu/job.h.
 
-    Their lanes are adjacent in memory. So are their columns for the upright drivers, and their rows
-    for the generic ones.
+    Strides count elements, each of which is `lanes` adjacent numbers. The elements of a column are
+    adjacent for the upright drivers, and those of a row for the generic ones.
     """
-    groups, _, ny, _, lanes = volumes.shape
-    ends = (projections, volumes) if to_volume else (volumes, projections)
+
+    dtype: torch.dtype
+    groups: int
+    lanes: int
+    upright: bool
+    along_y: slice  # the part of the volumes that is in hand
+    volumes: int  # the address of their first element
+    volume_strides: Sequence[int]  # group, z, y and x
+    projections: int
+    panel_strides: Sequence[int]  # group, view, v and u
+
+
+def apply(
+    scan: Scan, part: Part | None, poses: np.ndarray, model: Model, to_volume: bool, data: Operands
+) -> None:
+    """Add to the volumes or the projections what the model makes of the other."""
+    ends = (data.projections, data.volumes) if to_volume else (data.volumes, data.projections)
     module().run(
-        job(scan, part, poses, model, *ends, groups),
+        job(scan, part, poses, model, data.dtype, *ends, data.groups),
         to_volume,
-        upright,
+        data.upright,
         may_use_avx2(),
-        (lanes, first_y, first_y + ny),
-        *([stride // lanes for stride in t.stride()[:4]] for t in (volumes, projections)),
+        (data.lanes, data.along_y.start, data.along_y.stop),
+        data.volume_strides,
+        data.panel_strides,
     )
 
 
+@functools.cache
 def may_use_avx2() -> bool:
     """It follows torch, whose vector instructions `ATEN_CPU_CAPABILITY=default` switches off."""
     return torch.backends.cpu.get_cpu_capability().startswith("AVX")

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..._core.scan import Part, Scan
+from ..._core.scan import Scan
 from ..._models import SIDDON, Model
 from .. import symmetry
 from ..symmetry import Turns
@@ -28,6 +28,7 @@ _TO_STAGE = 3  # for each number
 _FOR_EACH_CALL = 150_000  # of the extension, with the Python around it
 _TO_FIND_TURNS = 20_000_000  # a call that is quicker than this does not look for them
 
+_CACHE_LINE = 64  # bytes
 _MEMORY = 1.2  # times the input and the output
 _SMALL = 32 << 20  # bytes that `fdk` may take beside its filtered projections, whatever their size
 
@@ -68,26 +69,38 @@ class Plan(NamedTuple):
     groups: int  # of `sharing.items`, in each scan
     thickness: int = 0  # of a slab along y, or 0 if the data is used where it is
     walks: int = 0  # in a run
+    first: int = 0  # the item at which it starts
 
 
 def plans(
     scan: Scan, model: Model, dtype: torch.dtype, items: int, counts: tuple[int, ...] | None
 ) -> list[Plan]:
     """Those for all of a scan's `items` in turn. `counts` are those of a `Part`, if there is one."""
-    call, found = _Call(scan, model, dtype, items, counts), []
-    while items:
-        found.append(call.best(items))
-        items -= found[-1].groups * found[-1].sharing.items
+    call, found, done = _Call(scan, model, dtype, items, counts), [], 0
+    while done < items:
+        plan = call.best(items - done)
+        found.append(plan._replace(first=done))
+        done += plan.groups * plan.sharing.items
     return found
 
 
-def walks(scan: Scan, model: Model, dtype: torch.dtype, turns: Turns, part: Part) -> np.ndarray:
-    """(walks, turns.width): the part's views that each walk serves, with -1 for none."""
+def walks(scan: Scan, model: Model, dtype: torch.dtype, turns: Turns, views: int) -> np.ndarray:
+    """(walks, turns.width): which of the `views` in hand each walk serves, with -1 for none."""
     if turns == UNTURNED:
-        return np.arange(part.counts[1])[:, None]
+        return np.arange(views)[:, None]
     table = scan.derived(symmetry.partners, model, dtype, turns)
     assert table is not None
     return table
+
+
+def plane_size(elements: int, lanes: int, dtype: torch.dtype) -> int:
+    """The elements from one staged plane to the next: a slab's layer at one y, or a walk's image.
+
+    Addresses that are a large power of two apart compete for a few places in the caches. So large
+    planes are an odd number of cache lines apart.
+    """
+    line = max(1, _CACHE_LINE // (lanes * dtype.itemsize))
+    return elements if elements < 64 * line else (math.ceil(elements / line) | 1) * line
 
 
 class _Call:
@@ -114,12 +127,11 @@ class _Call:
 
     def best(self, items: int) -> Plan:
         """The quickest plan, for each item, for as many of `items` as fill its groups."""
-        direct = self._walking(Sharing(), self.views, 1) * self.scans, Plan(Sharing(), items)
-        if self.scans > 1 and items < self.items:  # what is left of the scans is unevenly spaced
-            direct = math.inf, direct[1]
-        if direct[0] * items < 4 * _FOR_EACH_CALL:
-            return direct[1]
-        time, plan = min([direct, *self._choices(items, UNTURNED, self.views)])
+        # Items that are used in place must be evenly spaced, which the rest of several scans is not.
+        groups = items if self.scans == 1 or items == self.items else 1
+        time, plan = self._walking(Sharing(), self.views, 1) * self.scans, Plan(Sharing(), groups)
+        if time * items > 3 * _FOR_EACH_CALL:  # which staging takes at least
+            time, plan = min([(time, plan), *self._choices(items, UNTURNED, self.views)])
         if self.is_whole and time * items > _TO_FIND_TURNS:
             for turns in symmetry.TURNS:
                 table = self.scan.derived(symmetry.partners, self.model, self.dtype, turns)
@@ -142,10 +154,10 @@ class _Call:
     def _cuts(self, sharing: Sharing, groups: int, walks: int) -> Iterator[tuple[float, Plan]]:
         """As `_choices`, for ways to divide the room between the volume and the projections."""
         slices, rows = self._in_hand(sharing)
-        each, pads = self.scans * groups * sharing.lanes, sharing.padding(self.model)
+        pads, lanes = sharing.padding(self.model), sharing.lanes
         layer, image = (
-            each * self.nx * (slices + 2 * pads[0]),
-            each * self.nu * (rows + 2 * pads[1]),
+            self.scans * groups * lanes * plane_size(elements, lanes, self.dtype)
+            for elements in (self.nx * (slices + 2 * pads[0]), self.nu * (rows + 2 * pads[1]))
         )
         for volume_room in self.room - walks * image, self.room / 2, self.ny * layer:
             thickness = min(self.ny, int(volume_room // layer))

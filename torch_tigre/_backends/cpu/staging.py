@@ -4,6 +4,7 @@ Volumes and projections are both seen as planes of lines of places: y, x and z, 
 """
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,47 +15,49 @@ from ..._models import Model
 from .. import tables
 from ..symmetry import Turns
 from . import extension, sharing
+from .extension import Operands
 from .sharing import Plan, Sharing
 
 
 def run(
     scan: Scan,
-    part: Part,
-    poses: np.ndarray,
+    part: Part | None,
+    poses: np.ndarray,  # (*scan.batch_shape, views, POSE)
     model: Model,
     plan: Plan,
     to_volume: bool,
-    volumes: torch.Tensor,  # (scans, items, slices, ny, nx)
-    projections: torch.Tensor,  # (scans, items, views, rows, nu)
+    volumes: torch.Tensor,  # (..., slices, ny, nx)
+    projections: torch.Tensor,  # (..., views, rows, nu)
 ) -> None:
-    """Add to one of the tensors what the model or its transpose makes of the other."""
-    lanes, (slices, _, rows) = plan.sharing, part.counts
-    walks = sharing.walks(scan, model, volumes.dtype, lanes.turns, part)
-    (first_slice, first_row), pads = lanes.skipped(model, slices, rows), lanes.padding(model)
-    turned = _turned_volume(*volumes.shape[-3:], lanes.turns)
-    slabs = _Buffer(volumes, turned, lanes, plan.thickness, first_slice, pads[0])
-    turned = _turned_views(walks, *projections.shape[-2:])
-    runs = _Buffer(projections, turned, lanes, plan.walks, first_row, pads[1])
+    """Add to the plan's items of one tensor what the model makes of those of the other."""
+    part, lanes, dtype = part or scan.whole, plan.sharing, volumes.dtype
+    walked, volume_form, panel_form = scan.derived(_forms, model, dtype, lanes, part.counts)
+    scans = math.prod(scan.batch_shape)
+    slabs = _Buffer(volumes, volume_form, plan, scans, plan.thickness, to_volume)
+    runs = _Buffer(projections, panel_form, plan, scans, plan.walks, not to_volume)
+    slices = slice(part.slices.start + volume_form.skipped, part.slices.stop)
+    rows = slice(part.rows.start + panel_form.skipped, part.rows.stop)
+    group, y, x, z = slabs.strides
+    volume = slabs.address, (group, z, y, x)
+    group, view, u, v = runs.strides
+    panel = runs.address, (group, view, v, u)
 
-    for slab, some in itertools.product(slabs.pieces(), runs.pieces()):
-        volume = slabs.hold(slab, to_volume).permute(0, 3, 1, 2, 4)
-        panel = runs.hold(some, not to_volume).permute(0, 1, 3, 2, 4)
-        own = poses.take(walks[some, 0], -2)
-        own[..., tables.ROW] -= first_row * own[..., tables.SCALE]
-        in_hand = Part(
-            slice(part.slices.start + first_slice, part.slices.stop),
-            slice(0, own.shape[-2]),
-            slice(part.rows.start + first_row, part.rows.stop),
-        )
-        extension.apply(
-            scan, in_hand, own, model, to_volume, volume, panel, slab.start, lanes.upright
-        )
+    for slab, walks in itertools.product(slabs.pieces(), runs.pieces()):
+        slabs.hold(slab)
+        runs.hold(walks)
+        own = poses.take(walked[walks], -2)
+        if panel_form.skipped:
+            own[..., tables.ROW] -= panel_form.skipped * own[..., tables.SCALE]
+        in_hand = Part(slices, slice(0, own.shape[-2]), rows)
+        data = Operands(dtype, slabs.groups, lanes.lanes, lanes.upright, slab, *volume, *panel)
+        extension.apply(scan, in_hand, own, model, to_volume, data)
     (slabs if to_volume else runs).add_back()
 
 
 class _Turned(NamedTuple):
     """Where the turns of one item lie in its memory."""
 
+    size: int
     plane_starts: np.ndarray  # (planes, turns), with -1 for none
     planes_overlap: bool
     lines: int
@@ -63,94 +66,114 @@ class _Turned(NamedTuple):
     place_stride: int
 
 
+class _Form(NamedTuple):
+    """How the volumes or the projections are staged."""
+
+    turned: _Turned
+    lanes: np.ndarray  # (lanes, 6): each is a `Lane` of csrc/cpu/staging.h
+    skipped: int  # places at the start of a line, which are left to its mirror image
+    padding: int  # at each end of a staged line
+    places: int  # in a staged line, with its padding
+
+
+def _forms(
+    scan: Scan, model: Model, dtype: torch.dtype, lanes: Sharing, counts: tuple[int, ...]
+) -> tuple[np.ndarray, _Form, _Form]:
+    """The view whose rays each walk follows, and the forms of the volumes and of the projections."""
+    slices, views, rows = counts
+    walks = sharing.walks(scan, model, dtype, lanes.turns, views)
+    volume = _turned_volume(slices, *scan.volume_shape[1:], lanes.turns)
+    panel = _turned_views(walks, views, rows, scan.panel_shape[1])
+    skipped, padding = lanes.skipped(model, slices, rows), lanes.padding(model)
+    return (
+        walks[:, 0],
+        _form(volume, lanes, skipped[0], padding[0]),
+        _form(panel, lanes, skipped[1], padding[1]),
+    )
+
+
 def _turned_volume(nz: int, ny: int, nx: int, turns: Turns) -> _Turned:
     # After k quarter turns, the voxel (y, x) is that at corner + y per_y + x per_x: see `symmetry`.
     quarters = [(0, nx, 1), (nx - 1, -1, nx), (ny * nx - 1, -nx, -1), ((ny - 1) * nx, 1, -nx)]
-    corner, per_y, per_x = np.array([quarters[k * turns.step] for k in range(turns.width)]).T
-    starts = corner + np.arange(ny, dtype=np.int64)[:, None] * per_y
-    return _Turned(starts, turns.width > 1, nx, per_x, nz, ny * nx)
+    corner, per_y, per_x = np.array(quarters[:: turns.step or 1][: turns.width], np.int64).T
+    starts = np.ascontiguousarray(corner + np.arange(ny)[:, None] * per_y)
+    return _Turned(nz * ny * nx, starts, turns.width > 1, nx, per_x, nz, ny * nx)
 
 
-def _turned_views(walks: np.ndarray, nv: int, nu: int) -> _Turned:
-    starts = np.where(walks < 0, -1, walks.astype(np.int64) * (nv * nu))
-    return _Turned(starts, False, nu, np.ones(walks.shape[1], np.int64), nv, nu)
+def _turned_views(walks: np.ndarray, views: int, nv: int, nu: int) -> _Turned:
+    starts = np.ascontiguousarray(np.where(walks < 0, -1, walks.astype(np.int64) * (nv * nu)))
+    return _Turned(views * nv * nu, starts, False, nu, np.ones(walks.shape[1], np.int64), nv, nu)
+
+
+def _form(turned: _Turned, lanes: Sharing, skipped: int, padding: int) -> _Form:
+    places, rows = turned.places - skipped + 2 * padding, []
+    counts = lanes.items, lanes.turns.width, 1 + lanes.mirrored
+    for item, turn, is_image in itertools.product(*map(range, counts)):
+        place, step = skipped - padding, turned.place_stride
+        if is_image:
+            place, step = turned.places - 1 - place, -step
+        # A middle row of rays, or a middle slice of FDK's voxels, is its own image and counts once.
+        # What the drivers tap, which has padding, must be whole in every lane.
+        first = padding or is_image * turned.places % 2
+        start = item * turned.size + place * turned.place_stride
+        rows.append((turn, start, turned.line_strides[turn], step, first, places - padding))
+    return _Form(turned, np.array(rows, np.int64), skipped, padding, places)
 
 
 class _Buffer:
-    """Holds a piece of the volumes or of the projections, with its lanes interleaved.
+    """Holds a piece of at most `planes` planes: a copy of a source, or a target's sums so far.
 
-    Args:
-        data: (scans, items, ...), in which each item is contiguous.
-        planes: the most that a piece has.
-        first: the first place that is staged. A mirror image counts from the other end.
-        padding: the elements at each end of a line. Only what the drivers tap has any.
+    Attributes:
+        address: that of the first element inside the padding.
+        strides: those of a group, a plane, a line and a place, in elements.
     """
 
     def __init__(
-        self,
-        data: torch.Tensor,
-        turned: _Turned,
-        lanes: Sharing,
-        planes: int,
-        first: int,
-        padding: int,
+        self, data: torch.Tensor, form: _Form, plan: Plan, scans: int, planes: int, is_target: bool
     ) -> None:
-        self.data, self.turned, self.planes = data, turned, planes
-        self.piece: slice | None = None
-        scans, groups = np.indices((len(data), data.shape[1] // lanes.items), np.int64)
-        self.group_starts = (scans * data.stride(0) + groups * lanes.items * data.stride(1)).ravel()
-
-        shape = lanes.items, lanes.turns.width, 1 + lanes.mirrored
-        item, self.turn, mirror = np.indices(shape, np.int64).reshape(3, -1)
-        start = np.where(mirror, turned.places - 1 - first, first) * turned.place_stride
-        self.lane_starts = item * data.stride(1) + start
-        # A middle row of rays, or a middle slice of FDK's voxels, is its own image and counts once.
-        first_places = mirror * (turned.places % 2 if not padding else 0)
-        strides = turned.line_strides[self.turn], (1 - 2 * mirror) * turned.place_stride
-        self.lane_table = np.stack([*strides, first_places], 1)
-
-        places = turned.places - first
-        size = len(self.group_starts), planes, turned.lines, places + 2 * padding, lanes.lanes
-        if lanes.upright:
-            self.memory = data.new_empty(size)
-        else:
-            self.memory = data.new_empty([size[i] for i in (0, 1, 3, 2, 4)]).transpose(2, 3)
-        self.inside = self.memory[:, :, :, padding : padding + places]
-        if padding:
-            self.memory[:, :, :, :: places + 1] = 0
+        self.form, self.planes, self.is_target = form, planes, is_target
+        self.groups, self.piece = scans * plan.groups, slice(0, 0)
+        lines, places, lanes = form.turned.lines, form.places, len(form.lanes)
+        within = (places, 1) if plan.sharing.upright else (1, lines)
+        plane = sharing.plane_size(lines * places, lanes, data.dtype)
+        self.strides = planes * plane, plane, *within
+        self.memory = data.new_empty(self.groups * self.strides[0] * lanes)
+        self.address = self.memory.data_ptr() + form.padding * lanes * data.element_size()
+        self.plain = data.data_ptr() + plan.first * form.turned.size * data.element_size()
+        self.spacing = plan.groups, data.numel() // scans, plan.sharing.items * form.turned.size
 
     def pieces(self) -> list[slice]:
-        count = len(self.turned.plane_starts)
+        count = len(self.form.turned.plane_starts)
         return [slice(i, min(i + self.planes, count)) for i in range(0, count, self.planes)]
 
-    def hold(self, piece: slice, is_target: bool) -> torch.Tensor:
-        """(groups, planes, lines, places, lanes): a piece of a source, or its sums so far."""
-        if piece != self.piece:
-            if is_target:
-                self.add_back()
-                self.memory.zero_()
-            self.piece = piece
-            if not is_target:
-                self._copy(False)
-        return self.inside[:, : piece.stop - piece.start]
+    def hold(self, piece: slice) -> None:
+        if piece == self.piece:
+            return
+        if self.is_target:
+            self.add_back()
+            self.memory.zero_()
+        else:
+            self._copy(piece)
+        self.piece = piece
 
     def add_back(self) -> None:
-        """Add the sums that are held to the data."""
-        if self.piece is not None:
-            self._copy(True)
+        """Add the sums that are held, if any, to the target."""
+        if self.piece.stop:
+            self._copy(self.piece)
 
-    def _copy(self, adds_back: bool) -> None:
-        starts = self.turned.plane_starts[self.piece].take(self.turn, 1)
-        starts = np.where(starts < 0, -1, starts + self.lane_starts)
-        staged = self.inside[:, : len(starts)]
+    def _copy(self, piece: slice) -> None:
+        turned, lanes = self.form.turned, self.form.lanes
+        starts = turned.plane_starts[piece]
+        shape = self.groups, len(starts), turned.lines, self.form.places, len(lanes)
         extension.module().stage(
-            adds_back,
-            staged.dtype == torch.float64,
-            self.data.data_ptr(),
-            staged.data_ptr(),
-            tuple(staged.shape),
-            [stride // staged.shape[-1] for stride in staged.stride()[:4]],
-            [table.ctypes.data for table in (self.lane_table, self.group_starts, starts)],
-            self.turned.planes_overlap,
-            *extension.threads(staged.numel() // 8),  # a step takes as long as 8 copies
+            self.is_target,
+            self.memory.dtype == torch.float64,
+            self.plain,
+            self.memory.data_ptr(),
+            shape,
+            self.strides,
+            self.spacing,
+            (lanes.ctypes.data, starts.ctypes.data, starts.shape[1]),
+            turned.planes_overlap,
+            *extension.threads(math.prod(shape) // 8),  # a step takes as long as 8 copies
         )
