@@ -224,12 +224,6 @@ struct Pose {
     flatten(across, up);
     return {origin(across, up), direction(across, up), start};
   }
-
-  // For the tuned kernels, which serve flat panels alone.
-  TT_INLINE Ray<R> flat_ray(const Grid& g, R u, R v) const {
-    R across = u - R(0.5) * (g.nu - 1), up = v - g.middle_row();
-    return {origin(across, up), direction(across, up), start};
-  }
 };
 
 // _backends/tables.py writes a Pose as 40 numbers, in the order of its fields.

@@ -25,6 +25,17 @@ struct Split {
   TT_INLINE float blend(float low, float high) const { return fmaf(fraction, high - low, low); }
 };
 
+// The weights of the four corners around a place, with the first axis fastest.
+struct Bilinear {
+  float corner[4];
+
+  TT_INLINE Bilinear(Split a, Split b) {
+    corner[3] = a.fraction * b.fraction;
+    corner[2] = b.fraction - corner[3], corner[1] = a.fraction - corner[3];
+    corner[0] = (1 - b.fraction) - corner[1];
+  }
+};
+
 TT_INLINE int ceiling(float a, float b) {
   return __float_as_int(__fmaf_ru(a, b, MAGIC)) - MAGIC_BITS;
 }

@@ -3,18 +3,19 @@
 // so that an operator and its transpose agree even on rays that lie along a face.
 #pragma once
 
-#include "device.h"
+#include "arc.h"
 #include "tuned.h"
 
 namespace tt {
 
-// The line of the column at u from the panel's centre is dx(u) y - dy(u) x = offset(u).
+// The line of the column at u from the panel's centre is dx(u) y - dy(u) x = offset(u). On a
+// flat panel those are linear in u. On a curved one they follow its `Arc`.
 // Built by `_pencil` in torch_tigre/_backends/tables.py.
 struct alignas(16) Pencil {
   float dx, dy, offset, dx_per_u, dy_per_u, offset_per_u;
   float source_x, source_y, source_z;
   float level_row, dz_per_v;  // the ray of row v has dz = (v - level_row) dz_per_v
-  float unused;
+  float bend;
 
   // Bounds on the columns whose rays see the cell [x, x + 1) x [y, y + 1). They pass through it, or
   // in Joseph's model within a cell of its centre along the minor axis.
@@ -28,6 +29,12 @@ struct alignas(16) Pencil {
           turn = MODEL == JOSEPH ? fmaxf(c, d) : 0.5f * (c + d);
     float half = (0.501f + 2e-7f * (g.nx + g.ny)) * width * reciprocal(fabsf(rate) - turn);
     half += 2e-7f * g.nu;
+    if (bend != 0) {
+      // An angle grows more slowly than its tangent, and least slowly nearest to the middle.
+      const float nearest = fmaxf(fabsf(u) - half, 0) * bend;
+      half = half * reciprocal(fmaf(nearest, nearest, 1)) + 4e-7f * g.nu;
+      u = atanf(u * bend) * reciprocal(bend);
+    }
     u += 0.5f * (g.nu - 1);
     first = max(__float2int_ru(u - half), 0);
     last = min(__float2int_rd(u + half), g.nu - 1);
@@ -42,19 +49,26 @@ struct Line {
   float major, minor, offset, inverse_minor;
 
   TT_INLINE Line(const Pencil& p, const Grid& g, float column) {
-    float u = column - 0.5f * (g.nu - 1);
-    float dx = fmaf(u, p.dx_per_u, p.dx), dy = fmaf(u, p.dy_per_u, p.dy);
+    const Arc arc(column - 0.5f * (g.nu - 1), p.bend);
+    auto at = [&](float middle, float per_u) {
+      return fmaf(arc.sine, per_u, __fmul_rn(arc.cosine, middle));
+    };
+    const float dx = at(p.dx, p.dx_per_u), dy = at(p.dy, p.dy_per_u);
     along_x = (MODEL == JOSEPH ? LEAD * fabsf(dx) : fabsf(dx)) >= fabsf(dy);
     major = along_x ? dx : -dy;
     minor = along_x ? dy : -dx;
-    offset = fmaf(u, p.offset_per_u, p.offset);
+    offset = at(p.offset, p.offset_per_u);
     // With this sign of infinity, a line along a face belongs to the cell above: see before().
     inverse_minor = reciprocal(minor == 0 ? copysignf(0.f, major) : minor);
   }
 
   // The share of slab i that comes before the line crosses face j. Saturating turns NaN into 0.
-  TT_INLINE float before(float i, float j) const {
+  static TT_INLINE float before(float major, float offset, float inverse_minor, float i, float j) {
     return unit_fma(fmaf(major, j, -offset), inverse_minor, -i);
+  }
+
+  TT_INLINE float before(float i, float j) const {
+    return before(major, offset, inverse_minor, i, j);
   }
 
   TT_INLINE bool rises() const { return (inverse_minor > 0) == (major > 0); }

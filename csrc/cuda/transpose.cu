@@ -3,13 +3,10 @@
 
 using namespace tt;
 
-// To [ny + 2 margin][nx + 2 margin][pitch], with `before` zeros ahead of slice 0 and zeros all
-// round.
-extern "C" __global__ void to_columns(const REAL* __restrict__ volumes, REAL* columns, Grid g,
-                                      Long margin, Long before, Long pitch) {
-  const Long count = (g.nx + 2 * margin) * (g.ny + 2 * margin);
-  transpose(columns, pitch, count, [&](Long item, Long z, Long column) {
-    return padded_voxel(volumes, g, item, z - before, column, margin);
+extern "C" __global__ void to_columns(const REAL* __restrict__ volumes, REAL* columns, Grid g) {
+  const Long count = Long(g.ny) * g.nx;
+  transpose(columns, g.nz, count, [&](Long item, Long z, Long column) {
+    return volumes[(item * g.nz + z) * count + column];
   });
 }
 

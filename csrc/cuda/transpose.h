@@ -6,19 +6,6 @@
 
 namespace tt {
 
-// The voxel of slice z in a column that is counted over the xy plane with a margin of zeros.
-template <class T>
-TT_INLINE T padded_voxel(const T* __restrict__ volumes, const Grid& g, Long item, Long z,
-                         Long column, Long margin) {
-  if (unsigned(z) >= g.nz) return 0;
-  const T* slice = volumes + (item * g.nz + z) * g.ny * g.nx;
-  if (!margin) return slice[column];
-  // Only the tuned kernels ask for a margin, and their slices have fewer than 2^31 cells.
-  const unsigned width = g.nx + 2 * margin;
-  const unsigned x = unsigned(column) % width - margin, y = unsigned(column) / width - margin;
-  return x < g.nx && y < g.ny ? slice[y * g.nx + x] : 0;
-}
-
 // output[matrix][column][row] = read(matrix, row, column), for `rows` x `columns` matrices.
 template <class T, class Read>
 TT_INLINE void transpose(T* output, Long rows, Long columns, Read read) {

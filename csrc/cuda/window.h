@@ -3,40 +3,25 @@
 // torch_tigre/_backends/cuda/bounds.py bounds the sizes found here.
 #pragma once
 
-#include "device.h"
+#include "arc.h"
+#include "sharing.h"
 
 namespace tt {
 
 // A thread's column of voxels in such a block. A warp has 8 x 4 of them. The 4, 8 or 16
 // neighbouring lanes that wide loads serve together have 2 x 2, 4 x 2 and 4 x 4, so that their
 // shadow is short.
-struct OwnColumn {
-  int x, y;
-
-  TT_INLINE OwnColumn() {
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    x = warp % 2 * 8 + lane / 16 * 4 + lane / 4 % 2 * 2 + lane % 2;
-    y = warp / 2 * 4 + lane / 8 % 2 * 2 + lane / 2 % 2;
-  }
-
-  TT_INLINE float operator()(Affine<float> a) const { return a.flat(x, y); }
-};
-
-// Writes those of a column's DEPTH voxels from (x, y, z) that exist.
-template <int DEPTH>
-TT_INLINE void store_column(const float* values, float* volumes, Long item, int x, int y, int z,
-                            const Grid& g) {
-  if (x >= g.nx || y >= g.ny) return;
-  float* voxel = volumes + ((item * g.nz + z) * g.ny + y) * g.nx + x;
-  for (int s = 0; s < DEPTH; ++s, voxel += Long(g.ny) * g.nx) {
-    if (z + s < g.nz) *voxel = values[s];
-  }
+TT_INLINE Cell own_column() {
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  return {warp % 2 * 8 + lane / 16 * 4 + lane / 4 % 2 * 2 + lane % 2,
+          warp / 2 * 4 + lane / 8 % 2 * 2 + lane / 2 % 2};
 }
 
-// The numerator of pixel / scale - shift.
-TT_INLINE Affine<float> shifted(Affine<float> pixel, Affine<float> scale, float shift) {
-  return {fmaf(-shift, scale.x, pixel.x), fmaf(-shift, scale.y, pixel.y),
-          fmaf(-shift, scale.z, pixel.z), fmaf(-shift, scale.constant, pixel.constant)};
+// The first cell of this block's 16 x 16, among those that cover the sector.
+TT_INLINE Cell own_square(Digits& block, const Grid& g, const Sharing& sharing) {
+  const Sector sector(g, sharing);
+  const int x = 16 * block.next(ceil_div(sector.nx, 16));
+  return {x, 16 * block.next(ceil_div(sector.ny, 16))};
 }
 
 // The pixels along one axis of the panel.
@@ -47,6 +32,40 @@ struct Pixels {
   TT_INLINE Pixels(int in_hand, int whole) : count(in_hand), rounding(0.005f + 1e-6f * whole) {}
   static TT_INLINE Pixels columns(const Grid& g) { return {g.nu, g.nu}; }
   static TT_INLINE Pixels rows(const Grid& g) { return {g.nv, g.whole_nv}; }
+};
+
+// A view as the block sees it. A curved panel is replaced by the flat one that touches it at the
+// column `middle`, behind the block's centre, and the difference between them counts as rounding.
+template <int DEPTH>
+struct Outlook {
+  Affine<float> column, row, scale;
+  Pixels columns, rows;
+  float middle = 0, level = 0;  // where a `Curl` counts from
+
+  TT_INLINE Outlook(const Pose<float>& pose, Vec<float> first, const Grid& g)
+      : column(pose.column.from(first)),
+        row(pose.row.from(first)),
+        scale(pose.scale.from(first)),
+        columns(Pixels::columns(g)),
+        rows(Pixels::rows(g)) {
+    if (pose.bend == 0) return;
+    const Vec<float> centre = {7.5f, 7.5f, 0.5f * (DEPTH - 1)};
+    const float flat = column(centre) * reciprocal(scale(centre)) - 0.5f * (g.nu - 1);
+    middle = 0.5f * (g.nu - 1) + atanf(flat * pose.bend) * reciprocal(pose.bend);
+    const Tangent panel(pose, g, middle);
+    const Affine<float> across = panel.column.from(first), up = panel.row.from(first);
+    level = panel.level, scale = panel.scale.from(first);
+    column = shifted(across, scale, -middle), row = shifted(up, scale, -level);
+
+    // The most that a function changes from the centre to a ray that sees one of the voxels.
+    auto spread = [](Affine<float> a) {
+      return 9 * (fabsf(a.x) + fabsf(a.y)) + (0.5f * DEPTH + 1) * fabsf(a.z);
+    };
+    const float nearness = reciprocal(scale(centre) - spread(scale));
+    const float aside = spread(across) * nearness, tangent = aside * pose.bend;
+    columns.rounding += aside * tangent * tangent * (1 / 3.f);
+    rows.rounding += (fabsf(up(centre)) + spread(up)) * nearness * tangent * tangent * 0.5f;
+  }
 };
 
 // Where the voxels' centres land, with room for rounding, and the least scale among them.

@@ -26,10 +26,12 @@ struct Sampled {
     R source;            // the k at which a sample's stretch of the ray ends at the source
     int axis = 0;        // the major one, if SLABS
 
-    TT_INLINE Samples(const Ray<R>& ray, const Grid& g) {
+    // If `turned`, x and y trade their places in that rule, as they do in a quarter turn.
+    TT_INLINE Samples(const Ray<R>& ray, const Grid& g, bool turned = false) {
       Vec<R> o = ray.origin, d = ray.direction;
       if (SLABS) {
-        axis = fabs(d.z) > LEAD * greater(fabs(d.x), fabs(d.y)) ? 2 : fabs(d.y) > LEAD * fabs(d.x);
+        axis = turned ? !(fabs(d.x) > LEAD * fabs(d.y)) : fabs(d.y) > LEAD * fabs(d.x);
+        if (fabs(d.z) > LEAD * greater(fabs(d.x), fabs(d.y))) axis = 2;
         R period = 1 / major(d);
         anchor = (R(0.5) - major(o)) * period, interval = fabs(period);
       } else {

@@ -20,7 +20,7 @@ from .._geometry import free_orbit, motion, orbit
 from .._models import Model
 
 POSE, PENCIL = 40, 12  # the numbers in each
-ORIGIN, DIRECTION, START = slice(0, 9), slice(9, 18), 18  # where a Pose has its fields
+ORIGIN, DIRECTION, START, BEND, LIFT = slice(0, 9), slice(9, 18), 18, 19, 20  # fields of a Pose
 COLUMN, ROW, SCALE, DEPTH = (slice(first, first + 4) for first in range(24, POSE, 4))
 _LEVEL_ROW = 9  # in a Pencil
 _SETTINGS = 17  # the layout's frame, and the panel's shape
@@ -129,7 +129,7 @@ def _pencil(kind: str, rays: _Rays, settings: Row, lattice: Number) -> Row:
         level_row = (settings[15] - 1) / 2 - d.z / d_per_v.z
         source_z = rounded(value(source_z / lattice)) * lattice
     line = d.x, d.y, area(d, o), d_per_u.x, d_per_u.y, area(d, o_per_u) + area(d_per_u, o)
-    return [*line, rays.source.x, rays.source.y, source_z, level_row, d_per_v.z, 0.0]
+    return [*line, rays.source.x, rays.source.y, source_z, level_row, d_per_v.z, rays.arc[0]]
 
 
 def _is_usable(kind: str, vectors: Row, settings: Row, half_columns: Number) -> Number:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from .._backends import cpu, cuda, tables
-from .._backends.cuda import generic, oblique, planar
+from .._backends.cuda import generic, planar
 from .._backends.cuda.call import Size
 from .._core.scan import Part, Scan
 from .._nvrtc import launch
@@ -53,7 +53,7 @@ class Job:
         self.family: cuda.Family | None = None  # on the CPU, and for the poses' gradient
         if device.type == "cuda" and not for_poses:
             shared = launch.limits(device.index).shared
-            self.family = cuda.family_of(self.scan, self.model, dtype, shared, in_parts=True)
+            self.family = cuda.family_of(self.scan, self.model, dtype, shared)
 
     def memory(self, items: int, slices: int, lines: int) -> int:
         """A bound on the bytes held at once, for bands of `lines` rows over all their views."""
@@ -89,7 +89,7 @@ class Job:
             lambda n: self.memory(n, nz, views * nv) <= limit,
         )
         thickest = _most(
-            min(nz, oblique.most_slices(self.scan.volume_shape)),
+            nz,
             lambda n: self.memory(items, n, nv) <= (limit if items > 1 else _FOR_SLABS * limit),
         )
         step = _WARP if _WARP <= thickest < nz else 1

@@ -1,11 +1,12 @@
 """The CUDA sources, and every set of constants that each is compiled with."""
 
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 _PACKAGE = Path(__file__).parents[1]
 _CSRC = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
@@ -23,20 +24,25 @@ class Source:
     Attributes:
         file: its path under csrc/cuda/.
         choices: the values that a launch may give each constant.
-        tiles: block shapes, which the kernels and their launches must agree on.
+        tiles: block shapes, which the kernels and their launches must agree on. A number
+            that depends on the constant WIDTH is given as a mapping from each width.
         allows: rules out combinations of those values that no launch asks for.
     """
 
     file: str
     choices: Mapping[str, Sequence[Hashable]] = dataclasses.field(default_factory=dict)
-    tiles: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    allows: Callable[[Constants], bool] = lambda _: True
+    tiles: Mapping[str, int | Mapping[int, int]] = dataclasses.field(default_factory=dict)
+    allows: Callable[[Mapping[str, Any]], bool] = lambda _: True
     options: tuple[str, ...] = ("--std=c++17",)
 
     every: ClassVar[list["Source"]] = []
 
     def __post_init__(self) -> None:
         Source.every.append(self)
+
+    @functools.cache  # noqa: B019, as every source lives as long as the process
+    def tile(self, width: int) -> dict[str, int]:
+        return {name: n if isinstance(n, int) else n[width] for name, n in self.tiles.items()}
 
     def variants(self) -> Iterator[Constants]:
         """Every set of constants that a launch can ask for."""
@@ -60,6 +66,6 @@ class Source:
 
         lines = (
             getattr(value, "definitions", f"#define {name} {value}\n")
-            for name, value in {**self.tiles, **constants}.items()
+            for name, value in {**self.tile(constants.get("WIDTH", 1)), **constants}.items()
         )
         return pasted("".join(lines), _CSRC) + read(_CSRC / "cuda" / self.file)

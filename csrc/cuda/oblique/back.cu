@@ -1,9 +1,10 @@
 // The exact transpose of oblique/forward.cu as a gather: no atomics, the same bits on every run.
-// Constants: MODEL and PARALLEL; SLICES a thread, taken in groups of GROUP.
+// Constants: MODEL, WIDTH and PARALLEL; SLICES a thread, taken in groups of GROUP.
 //
 // A block owns 16 x 16 x SLICES voxels, and a thread one column of them. For each view the block
 // prepares the rays of its shadow in shared memory, and each group of voxels then tries the few
-// that can meet it. A group shares a ray's load, and its passage in x and y.
+// that can meet it. A group shares a ray's load, and its passage in x and y. A shadow that is too
+// large for shared memory is taken in bands of rows.
 #include "../window.h"
 #include "crossings.h"
 
@@ -17,9 +18,26 @@ struct alignas(16) Record {
   float number;
 };
 
+// A ray has so many records, `size` apart. The first holds its value, unless that is a whole pack,
+// which comes after them.
+constexpr int RECORDS = MODEL == SIDDON ? 1 : 2;
+
+TT_INLINE void set_value(Record* record, int size, Vec<float> vector, Pack value) {
+  *record = {vector, value.item[0]};
+  if (WIDTH > 1) *reinterpret_cast<Pack*>(record + RECORDS * size) = value;
+}
+
+TT_INLINE Pack value_of(const Record* record, int size, float number) {
+  return WIDTH > 1 ? *reinterpret_cast<const Pack*>(record + RECORDS * size) : Pack{number};
+}
+
+// What to do about rays for which `is_tied` holds. The lanes of odd turns leave them out at first,
+// and then take them alone.
+enum Ties { NONE, LEAVE, TAKE };
+
 #if MODEL == SIDDON
-// A ray is one record: its value, and what differs from ray to ray. In a cone beam that is half its
-// periods, and in a parallel beam twice its origin.
+// The record holds what differs from ray to ray. In a cone beam that is half its periods, and in a
+// parallel beam twice its origin.
 struct Model {
   Vec<float> centre, half_period;  // twice the first voxel's centre; from the source in a cone beam
 
@@ -29,28 +47,31 @@ struct Model {
     if (PARALLEL) half_period = Crossings(pose, g, 0, 0).period * 0.5f;
   }
 
-  static TT_INLINE void prepare(const Pose<float>& pose, const Grid& g, int u, int v, float value,
-                                Record* record, int) {
+  static TT_INLINE bool prepare(const Pose<float>& pose, const Grid& g, int u, int v, Pack value,
+                                Record* record, int size, Ties) {
     const Crossings ray(pose, g, u, v);
-    *record = {PARALLEL ? ray.origin * 2.f : ray.period * 0.5f, value * ray.unit};
+    set_value(record, size, PARALLEL ? ray.origin * 2.f : ray.period * 0.5f, value.times(ray.unit));
+    return false;
   }
 
-  TT_INLINE void add(const Record* record, int, int slice, float* sum) const {
+  TT_INLINE void add(const Record* record, int size, int slice, Pack* sums) const {
     const Record ray = *record;
     const Vec<float> h = PARALLEL ? half_period : ray.vector,
                      o = PARALLEL ? ray.vector : Vec<float>{};
     const float x = PARALLEL ? centre.x - o.x : centre.x, y = PARALLEL ? centre.y - o.y : centre.y;
     const float near = fmaxf(fmaf(x, h.x, -fabsf(h.x)), fmaf(y, h.y, -fabsf(h.y)));
     const float far = fminf(fmaf(x, h.x, fabsf(h.x)), fmaf(y, h.y, fabsf(h.y)));
+    if (SKIP && !(near < far)) return;
+    const Pack value = value_of(record, size, ray.number);
     for (int s = slice; s < slice + GROUP; ++s) {
       const float z = PARALLEL ? centre.z + 2 * s - o.z : centre.z + 2 * s;
       const float enter = fmaxf(near, fmaf(z, h.z, -fabsf(h.z)));
-      sum[s] = fmaf(unit_fma(enter, -1, fminf(far, fmaf(z, h.z, fabsf(h.z)))), ray.number, sum[s]);
+      sums[s].add(value, unit_fma(enter, -1, fminf(far, fmaf(z, h.z, fabsf(h.z)))));
     }
   }
 };
 #else
-// A ray is two records: its samples, its value, and the samples a voxel of its major axis.
+// The records hold a ray's samples, and how many there are to a voxel of its major axis.
 constexpr float ALONG = MODEL == JOSEPH ? 0.5f : 1;  // the reach along the major axis
 constexpr int USUAL = MODEL == JOSEPH ? 1 : 5;       // samples within that, at the default step
 
@@ -60,16 +81,22 @@ struct Model {
   TT_INLINE Model(const Pose<float>&, Vec<float> point, const Grid&)
       : cell{point.x - 0.5f, point.y - 0.5f, point.z - 0.5f} {}
 
-  static TT_INLINE void prepare(const Pose<float>& pose, const Grid& g, int u, int v, float value,
-                                Record* record, int size) {
-    const Ray<float> ray = pose.flat_ray(g, u, v);
-    const Sampling::Samples<float> samples(ray, g);
+  // Returns whether some of the ray was left out.
+  static TT_INLINE bool prepare(const Pose<float>& pose, const Grid& g, int u, int v, Pack value,
+                                Record* record, int size, Ties ties) {
+    const Ray<float> ray = ray_of(pose, g, u, v);
+    const Sampling::Samples<float> samples(ray, g, ties == TAKE);
+    const bool tied = ties != NONE && is_tied(ray, g);
+    for (int lane = 0; lane < WIDTH; ++lane) {
+      if ((tied && lane % 2) != (ties == TAKE)) value.item[lane] = 0;
+    }
     const Vec<float> step = samples.step;
-    record[0] = {samples.at, value * Sampling::unit(ray, g)};
+    set_value(record, size, samples.at, value.times(ray.length(g) * samples.interval));
     record[size] = {step, reciprocal(major(step, step))};
+    return tied && ties == LEAVE;
   }
 
-  TT_INLINE void add(const Record* record, int size, int slice, float* sum) const {
+  TT_INLINE void add(const Record* record, int size, int slice, Pack* sums) const {
     const Record a = record[0], b = record[size];
     const Vec<float> step = b.vector;
     const Vec<float> p = {a.vector.x - cell.x, a.vector.y - cell.y, a.vector.z - (cell.z + slice)};
@@ -89,7 +116,8 @@ struct Model {
     for (int k = 0; k < USUAL; ++k) sample(k);
 #pragma unroll 1
     for (float k = USUAL; k < count; k += 1) sample(k);
-    for (int i = 0; i < GROUP; ++i) sum[slice + i] = fmaf(weights[i], a.number, sum[slice + i]);
+    const Pack value = value_of(record, size, a.number);
+    for (int i = 0; i < GROUP; ++i) sums[slice + i].add(value, weights[i]);
   }
 
   // The part of `of` along the axis in which `step` is longest.
@@ -101,96 +129,151 @@ struct Model {
 };
 #endif
 
+// A view as one block sees it.
 struct Local {
   Window u, v;
   Affine<float> scale;
-  int view;
+  int walk;
+  Long images[WIDTH];  // where each lane's projection begins, or a negative number
 };
 
-// COLUMNS is 0 where their number is not known at compile time.
-template <int COLUMNS>
-TT_INLINE void gather(const Model& model, const Local& local, const Record** rows, int pitch,
-                      int size, float* sum) {
-  const int columns = COLUMNS ? COLUMNS : local.u.taps;
-#pragma unroll 1
-  for (int left = local.v.taps; left > 0; --left) {
-#pragma unroll(COLUMNS ? COLUMNS : 1)
-    for (int column = 0; column < columns; ++column) {
-      for (int i = 0; i < GROUPS; ++i) model.add(rows[i] + column, size, GROUP * i, sum);
+// Some rows of a block's shadow, in shared memory.
+struct Band {
+  Record* records;
+  int size;        // rays that there is room for
+  int pitch;       // which keeps neighbouring rows in other banks
+  int first, end;  // rows, counted from the shadow's first
+
+  // Returns whether this thread left some of a ray out.
+  TT_INLINE bool prepare(const float* projections, const Pose<float>& pose, const Local& local,
+                         const Grid& g, Ties ties) const {
+    const int width = local.u.size, count = width * (end - first);
+    const int first_u = local.u.first, first_v = local.v.first + first;
+    bool left_out = false;
+#pragma unroll(WIDTH > 1 ? 1 : 2)
+    for (int i = threadIdx.x; i < count; i += 256) {
+      const int row = quotient(i, width), column = i - row * width;
+      const int u = first_u + column, v = first_v + row;
+      const bool inside = unsigned(u) < g.nu && unsigned(v) < g.nv;
+      Pack value;
+      for (int lane = 0; lane < WIDTH; ++lane) {
+        const Long image = local.images[lane];
+        value.item[lane] = inside && image >= 0 ? __ldg(projections + image + (v * g.nu + u)) : 0;
+      }
+      // Far beyond its sides, a curved panel has no rays.
+      left_out |= Model::prepare(pose, g, clamp(u, 0, g.nu - 1), v, value,
+                                 records + row * pitch + column, size, ties);
     }
-    for (int i = 0; i < GROUPS; ++i) rows[i] += pitch;
+    return left_out;
   }
+
+  // For a band that is the whole shadow. COLUMNS is 0 where it is not known at compile time.
+  template <int COLUMNS>
+  TT_INLINE void gather_all(const Model& model, const Local& local, const Cell* starts,
+                            Pack* sums) const {
+    const int columns = COLUMNS ? COLUMNS : local.u.taps;
+    const Record* rows[GROUPS];
+    for (int i = 0; i < GROUPS; ++i) rows[i] = records + starts[i].y * pitch + starts[i].x;
+#pragma unroll 1
+    for (int left = local.v.taps; left > 0; --left) {
+#pragma unroll(COLUMNS ? COLUMNS : 1)
+      for (int column = 0; column < columns; ++column) {
+        for (int i = 0; i < GROUPS; ++i) model.add(rows[i] + column, size, GROUP * i, sums);
+      }
+      for (int i = 0; i < GROUPS; ++i) rows[i] += pitch;
+    }
+  }
+
+  // `own` is the thread's column within the block.
+  TT_INLINE void gather(const Model& model, const Local& local, Cell own, Pack* sums) const {
+    const float column = local.u.start.flat(own.x, own.y), row = local.v.start.flat(own.x, own.y);
+    const float scale = local.scale.flat(own.x, own.y);
+    Cell starts[GROUPS];  // each group's first pixel
+    for (int i = 0; i < GROUPS; ++i) {
+      const float s = GROUP * i + 0.5f * (GROUP - 1),
+                  inverse = reciprocal(fmaf(s, local.scale.z, scale));
+      starts[i] = {ceiling(fmaf(s, local.u.start.z, column), inverse),
+                   ceiling(fmaf(s, local.v.start.z, row), inverse)};
+    }
+    if (end - first < local.v.size) {
+#pragma unroll
+      for (int i = 0; i < GROUPS; ++i) {
+#pragma unroll 1
+        for (int v = max(starts[i].y, first); v < min(starts[i].y + local.v.taps, end); ++v) {
+          const Record* record = records + (v - first) * pitch + starts[i].x;
+#pragma unroll 1
+          for (int left = local.u.taps; left > 0; --left) model.add(record++, size, GROUP * i, sums);
+        }
+      }
+    } else if (MODEL == SIDDON && local.u.taps == 2) {
+      gather_all<2>(model, local, starts, sums);
+    } else if (MODEL == SIDDON && local.u.taps == 3) {
+      gather_all<3>(model, local, starts, sums);
+    } else {
+      gather_all<0>(model, local, starts, sums);
+    }
+  }
+};
+
+// Lists the walks from `round` on that see the block. One warp calls it, and gets their number.
+TT_INLINE int list_walks(Local* locals, const Pose<float>* poses, const Group& group, const Grid& g,
+                         int round, Vec<float> first) {
+  Local local;
+  local.walk = min(round + int(threadIdx.x), g.views - 1);
+  const Outlook<SLICES> view(poses[group.first_walk + local.walk], first, g);
+  const Vec<float> reach = {REACH, REACH, REACH + 0.5f * (GROUP - 1)};
+  local.u = Window::of<SLICES>(view.column, view.scale, view.columns, reach, g);
+  local.v = Window::of<SLICES>(view.row, view.scale, view.rows, reach, g);
+  local.scale = view.scale;
+  for (int lane = 0; lane < WIDTH; ++lane) {
+    local.images[lane] = group.image(poses, local.walk, lane) * g.nv * g.nu;
+  }
+  const bool kept = round + threadIdx.x < g.views && local.u.size && local.v.size;
+  const unsigned ballot = __ballot_sync(WARP, kept);
+  if (kept) locals[rank(ballot, threadIdx.x)] = local;
+  return __popc(ballot);
 }
 
-// Shared memory holds `size` rays, which the caller has made large enough.
-extern "C" __global__ void __launch_bounds__(256, 4)
+// Shared memory holds `size` rays, which the caller has made enough for a row of any shadow.
+extern "C" __global__ void __launch_bounds__(256, BLOCKS)
     oblique_back(const float* __restrict__ projections, float* volumes,
-                 const Pose<float>* __restrict__ poses, Grid g, int size) {
+                 const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int size) {
   extern __shared__ Record tile[];
   __shared__ Local locals[ROUND];
   __shared__ int seen;
-  const OwnColumn own;
   Digits block;
-  const int x = block.next(ceil_div(g.nx, 16)) * 16, y = block.next(ceil_div(g.ny, 16)) * 16;
+  const Cell square = own_square(block, g, sharing), place = own_column();
   const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES;
-  poses += g.first_view(block.rest);
+  const unsigned first_walk = Group(sharing, block.rest).first_walk;
+  const Ties usual = MODEL == JOSEPH && sharing.turn() == 1 ? LEAVE : NONE;
 
-  float sum[SLICES] = {};
-  for (int round = 0; round < g.views; round += ROUND) {
-    __syncthreads();
-    if (threadIdx.x < ROUND) {  // lists the views that see the block
-      const int view = round + threadIdx.x;
-      const Pose<float>& pose = poses[min(view, g.views - 1)];
-      const Vec<float> first = voxel_centre<float>(g, x, y, z);
-      const Vec<float> reach = {REACH, REACH, REACH + 0.5f * (GROUP - 1)};
-      const Affine<float> scale = pose.scale.from(first);
-      const Window u =
-          Window::of<SLICES>(pose.column.from(first), scale, Pixels::columns(g), reach, g);
-      const Window v = Window::of<SLICES>(pose.row.from(first), scale, Pixels::rows(g), reach, g);
-      const bool kept = view < g.views && u.size && v.size;
-      const unsigned ballot = __ballot_sync(WARP, kept);
-      if (kept) locals[rank(ballot, threadIdx.x)] = {u, v, scale, view};
-      if (threadIdx.x == 0) seen = __popc(ballot);
-    }
-    __syncthreads();
-
-    for (int next = 0, end = seen; next < end; ++next) {
-      const Local& local = locals[next];
-      const int width = local.u.size, count = width * local.v.size;
-      const int first_u = local.u.first, first_v = local.v.first;
-      const int pitch =
-          ((width + 7 - PITCH) & ~7) + PITCH;  // keeps neighbouring rows in other banks
-      const Pose<float> pose = poses[local.view];
-      const float* image =
-          settled(projections + (Long(block.rest) * g.views + local.view) * g.nv * g.nu);
-      if (next) __syncthreads();
-#pragma unroll 2
-      for (int i = threadIdx.x; i < count; i += 256) {
-        const int row = quotient(i, width), column = i - row * width;
-        const int u = first_u + column, v = first_v + row;
-        const float value =
-            unsigned(u) < g.nu && unsigned(v) < g.nv ? __ldg(image + (v * g.nu + u)) : 0;
-        Model::prepare(pose, g, u, v, value, tile + row * pitch + column, size);
+  auto gather = [&](int quarters, Pack* sums) {
+    const Cell corner = square.turned_square(16, quarters, g), own = place.turned(quarters, 16, 16);
+    for (int round = 0; round < g.views; round += ROUND) {
+      __syncthreads();
+      if (threadIdx.x < ROUND) {
+        const int count = list_walks(locals, poses, Group(sharing, block.rest), g, round,
+                                     voxel_centre<float>(g, corner.x, corner.y, z));
+        if (threadIdx.x == 0) seen = count;
       }
       __syncthreads();
 
-      const Model model(pose, voxel_centre<float>(g, x + own.x, y + own.y, z), g);
-      const float column = own(local.u.start), row = own(local.v.start), scale = own(local.scale);
-      const Record* rows[GROUPS];
-      for (int i = 0; i < GROUPS; ++i) {
-        const float s = GROUP * i + 0.5f * (GROUP - 1),
-                    inverse = reciprocal(fmaf(s, local.scale.z, scale));
-        rows[i] = tile + ceiling(fmaf(s, local.v.start.z, row), inverse) * pitch +
-                  ceiling(fmaf(s, local.u.start.z, column), inverse);
-      }
-      if (MODEL == SIDDON && local.u.taps == 2) {
-        gather<2>(model, local, rows, pitch, size, sum);
-      } else if (MODEL == SIDDON && local.u.taps == 3) {
-        gather<3>(model, local, rows, pitch, size, sum);
-      } else {
-        gather<0>(model, local, rows, pitch, size, sum);
+      Ties ties = usual;
+      for (int next = 0, end = seen, row = 0; next < end;) {
+        const Local& local = locals[next];
+        const Pose<float> pose = poses[first_walk + local.walk];
+        const int pitch = ((local.u.size + 7 - PITCH) & ~7) + PITCH;
+        const Band band = {tile, size, pitch, row, min(row + quotient(size, pitch), local.v.size)};
+        __syncthreads();
+        bool again = band.prepare(projections, pose, local, g, ties);
+        again = usual == NONE ? (__syncthreads(), false) : __syncthreads_or(again);
+        const Vec<float> voxel = voxel_centre<float>(g, corner.x + own.x, corner.y + own.y, z);
+        band.gather(Model(pose, voxel, g), local, own, sums);
+        ties = again ? TAKE : usual;
+        if (!again) row = band.end < local.v.size ? band.end : 0, next += !row;
       }
     }
-  }
-  store_column<SLICES>(sum, volumes, block.rest, x + own.x, y + own.y, z, g);
+  };
+  const Cell own = {square.x + place.x, square.y + place.y};
+  backproject_column<SLICES, 1>(volumes, block.rest, own, z, g, sharing, gather);
 }

@@ -1,7 +1,7 @@
 // Rays of any pose, as the oblique kernels see them. Constant: PARALLEL.
 #pragma once
 
-#include "../device.h"
+#include "../arc.h"
 #include "../tuned.h"
 
 namespace tt {
@@ -14,7 +14,7 @@ struct Crossings {
   float unit;  // the length of a slab's worth of the ray, in the user's unit
 
   TT_INLINE Crossings(const Pose<float>& pose, const Grid& g, int u, int v) {
-    const Ray<float> ray = pose.flat_ray(g, u, v);
+    const Ray<float> ray = ray_of(pose, g, u, v);
     const Vec<float> o = ray.origin, d = ray.direction;
     const float major = fmaxf(fabsf(d.x), fmaxf(fabsf(d.y), fabsf(d.z)));
     period = {period_of(d.x, major), period_of(d.y, major), period_of(d.z, major)};
@@ -49,5 +49,11 @@ struct Crossings {
                      __fadd_rn(direction, 0));
   }
 };
+
+// Whether Joseph's model takes this ray along x, and along x again once it is given a quarter turn.
+// The lanes of odd turns then need samples of their own.
+TT_INLINE bool is_tied(const Ray<float>& ray, const Grid& g) {
+  return Sampling::Samples<float>(ray, g).axis != Sampling::Samples<float>(ray, g, true).axis;
+}
 
 }  // namespace tt

@@ -1,16 +1,17 @@
 // The forward projection of the ray models in float32, for any pose with the source outside the
-// volume. Constants: MODEL; PARALLEL; PAIRS (1 if each
-// voxel is stored with the rise to the next slice, which halves the interpolated model's loads).
+// volume. Constants: MODEL; WIDTH; PARALLEL; PAIRS (1 if each voxel is stored with the one above it,
+// which halves the interpolated model's loads); ROWS, COLUMNS and VIEWS a block; SWEEP.
 //
-// A thread owns a ray, and lanes run along v. The volume is [y][x][z] with two zeros all round, so
+// A thread owns a ray, and lanes run along v. The volume is [y][x][pitch] with two zeros all round, so
 // the inner loops have no bounds to check. The lanes of a warp take each step together, which keeps
 // their reads in a few cache lines.
-#include "../transpose.h"
+#include "../sharing.h"
 #include "crossings.h"
 
 using namespace tt;
 
-using Voxel = Items<PAIRS + 1>;
+#define PAIRS (MODEL == INTERPOLATED && WIDTH == 1)
+using Voxel = Items<WIDTH + PAIRS>;
 
 // Calls body() for the steps [first, end). Lanes that begin early catch up with the latest first.
 template <class Body>
@@ -22,7 +23,7 @@ TT_INLINE void in_step(int first, int end, Body body) {
 #pragma unroll 1
   for (; first < min(latest, end); ++first) body();
   __syncwarp();
-  constexpr int unroll = MODEL == SIDDON ? 2 : MODEL == JOSEPH ? 4 : 8;
+  constexpr int unroll = UNROLL ? UNROLL : MODEL == SIDDON ? 2 : (MODEL == JOSEPH ? 4 : 8) / WIDTH;
 #pragma unroll unroll
   for (; first < end; ++first) body();
 }
@@ -58,7 +59,8 @@ struct Axis {
   }
 };
 
-TT_INLINE float siddon(const float* volume, const Box<int>& box, const Crossings& ray) {
+#if MODEL == SIDDON
+TT_INLINE Pack siddon(const Pack* volume, const Box<int>& box, const Crossings& ray) {
   Axis a(ray.origin.x, ray.period.x, box.x), b(ray.origin.y, ray.period.y, box.y);
   Axis c(ray.origin.z, ray.period.z, box.z);
   if (b.period < a.period) exchange(a, b);
@@ -68,25 +70,27 @@ TT_INLINE float siddon(const float* volume, const Box<int>& box, const Crossings
   const int first = begin < stop ? __float2int_rd(__fadd_rd(begin, a.origin)) : 0;
   const int end = begin < stop ? __float2int_ru(__fadd_ru(stop, a.origin)) : 0;
 
-  float wall = first - a.origin, sum = 0;
+  float wall = first - a.origin;
+  Pack sum = {};
   int offset = a.base + first * a.stride + b.enter(wall) + c.enter(wall);
   volume = settled(volume);
   in_step(first, end, [&] {
     const float to_b = unit_fma(b.face, b.period, -wall), to_c = unit_fma(c.face, c.period, -wall);
     const float early = fminf(to_b, to_c), late = fmaxf(to_b, to_c);
     const int second = offset + (to_b < to_c ? b.stride : c.stride);
-    sum = fmaf(early, __ldg(volume + offset), sum);
-    sum = fmaf(late - early, __ldg(volume + second), sum);
+    // It pays to skip a load of weight zero only if the load is a wide one.
+    sum.add(volume[offset].load(), early);
+    if (WIDTH < 4 || early < 1) sum.add(volume[second].load(), late - early);
     b.advance(to_b, offset);
     c.advance(to_c, offset);
-    sum = fmaf(1 - late, __ldg(volume + offset), sum);
+    if (WIDTH < 4 || late < 1) sum.add(volume[offset].load(), 1 - late);
     offset += a.stride;
     wall += 1;
   });
-  return sum * ray.unit;
+  return sum.times(ray.unit);
 }
-
-TT_INLINE float interpolated(const Voxel* volume, const Box<int>& box, const Ray<float>& ray,
+#elif MODEL == INTERPOLATED
+TT_INLINE Pack interpolated(const Voxel* volume, const Box<int>& box, const Ray<float>& ray,
                              const Grid& g) {
   const Sampling::Samples<float> samples(ray, g);
   int first, end;
@@ -95,27 +99,35 @@ TT_INLINE float interpolated(const Voxel* volume, const Box<int>& box, const Ray
   const unsigned start = settled(-unsigned(MAGIC_BITS) * (per_x + per_y + 1));
   const Voxel* const corners[4] = {settled(volume), settled(volume + per_x),
                                    settled(volume + per_y), settled(volume + per_x + per_y)};
-  float k = first, sum = 0;
+  float k = first;
+  Pack sum = {};
   in_step(first, end, [&] {
     const Vec<float> p = samples(k);
     const Split x(p.x), y(p.y), z(p.z);
     const int at = x.bits() * per_x + y.bits() * per_y + z.bits() + start;
+#if PAIRS
     float columns[4];
     for (int i = 0; i < 4; ++i) {
-      const Voxel low = corners[i][at].load();
-      const float rise =
-          PAIRS ? low.item[PAIRS] : corners[i][at + 1LL].load().item[0] - low.item[0];
-      columns[i] = fmaf(z.fraction, rise, low.item[0]);
+      const Voxel pair = corners[i][at].load();
+      columns[i] = z.blend(pair.item[0], pair.item[1]);
     }
-    sum += y.blend(x.blend(columns[0], columns[1]), x.blend(columns[2], columns[3]));
+    sum.item[0] += y.blend(x.blend(columns[0], columns[1]), x.blend(columns[2], columns[3]));
+#else
+    const Bilinear weights(x, y);
+    for (int i = 0; i < 4; ++i) {
+      const float upper = weights.corner[i] * z.fraction;
+      sum.add(corners[i][at].load(), weights.corner[i] - upper);
+      sum.add(corners[i][at + 1LL].load(), upper);
+    }
+#endif
     k += 1;
   });
-  return sum * Sampling::unit(ray, g);
+  return sum.times(Sampling::unit(ray, g));
 }
-
-TT_INLINE float joseph(const float* volume, const Box<int>& box, const Ray<float>& ray,
-                       const Grid& g) {
-  const Sampling::Samples<float> samples(ray, g);
+#else
+TT_INLINE Pack joseph(const Pack* volume, const Box<int>& box, const Ray<float>& ray,
+                       const Grid& g, bool turned) {
+  const Sampling::Samples<float> samples(ray, g, turned);
   int first, end;
   samples.clip(box, first, end);
   Vec<float> at = samples.at, step = samples.step;
@@ -126,54 +138,68 @@ TT_INLINE float joseph(const float* volume, const Box<int>& box, const Ray<float
     exchange(at.x, at.z), exchange(step.x, step.z), exchange(strides.x, strides.z);
   const int per_slab = int(step.x) * strides.x;
   unsigned slab = settled(first * per_slab - unsigned(MAGIC_BITS) * (strides.y + strides.z));
-  const float* const corners[4] = {settled(volume), settled(volume + strides.z),
+  const Pack* const corners[4] = {settled(volume), settled(volume + strides.z),
                                    settled(volume + strides.y),
                                    settled(volume + strides.y + strides.z)};
-  float k = first, sum = 0;
+  float k = first;
+  Pack sum = {};
   in_step(first, end, [&] {
     const Split b(fmaf(k, step.y, at.y)), c(fmaf(k, step.z, at.z));
     const int offset = b.bits() * strides.y + c.bits() * strides.z + slab;
-    sum += b.blend(c.blend(__ldg(corners[0] + offset), __ldg(corners[1] + offset)),
-                   c.blend(__ldg(corners[2] + offset), __ldg(corners[3] + offset)));
+    if (WIDTH == 1) {
+      auto voxel = [&](int i) { return corners[i][offset].load().item[0]; };
+      sum.item[0] += b.blend(c.blend(voxel(0), voxel(1)), c.blend(voxel(2), voxel(3)));
+    } else {
+      const Bilinear weights(c, b);
+      for (int i = 0; i < 4; ++i) sum.add(corners[i][offset].load(), weights.corner[i]);
+    }
     k += 1, slab += per_slab;
   });
-  return sum * samples.interval * ray.length(g);
+  return sum.times(samples.interval * ray.length(g));
 }
-
-extern "C" __global__ void make_pairs(const float* __restrict__ volumes, Items<2>* pairs, Grid g) {
-  transpose(pairs, g.nz + 4, Long(g.nx + 4) * (g.ny + 4), [&](Long item, Long z, Long column) {
-    const float low = padded_voxel(volumes, g, item, z - 2, column, 2);
-    return Items<2>{low, padded_voxel(volumes, g, item, z - 1, column, 2) - low};
-  });
-}
+#endif
 
 // ceil_div by a power of two.
 TT_INLINE int tiles_of(int count, int size) { return ((count - 1) >> (__ffs(size) - 1)) + 1; }
 
-// A block has 128 pixels of two views. SWEEP blocks of neighbouring views start together to share
-// L2.
-extern "C" __global__ void __launch_bounds__(256, TT_RESIDENT(MODEL == SIDDON   ? 8
-                                                              : MODEL == JOSEPH ? 5
-                                                                                : 4))
+// A block has PIXELS pixels of VIEWS views. SWEEP blocks of neighbouring views start together to
+// share L2.
+extern "C" __global__ void __launch_bounds__(PIXELS * VIEWS,
+                                             TT_RESIDENT(BLOCKS ? BLOCKS : MODEL == SIDDON   ? 8
+                                                         : MODEL == JOSEPH ? 5
+                                                                           : 4) * 256 / (PIXELS * VIEWS))
     oblique_forward(const Voxel* __restrict__ volumes, float* projections,
-                    const Pose<float>* __restrict__ poses, Grid g) {
+                    const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch) {
   Digits block;
-  int view = block.next(SWEEP) * 2 + threadIdx.z;
+  int walk = block.next(SWEEP) * VIEWS + threadIdx.z;
   const int u = block.next(tiles_of(g.nu, blockDim.y)) * blockDim.y + threadIdx.y;
-  view += block.next(ceil_div(g.views, 2 * SWEEP)) * 2 * SWEEP;
+  walk += block.next(ceil_div(g.views, VIEWS * SWEEP)) * VIEWS * SWEEP;
   const int v = block.next(tiles_of(g.nv, blockDim.x)) * blockDim.x + threadIdx.x;
-  if (view >= g.views) return;  // a whole warp at a time
-  const Box<int> box(g, g.nz + 4, (g.nz + 4) * (g.nx + 4), 1);
+  if (walk >= g.views) return;  // a whole warp at a time
+  const Box<int> box(g, pitch, pitch * (g.nx + 4), 1);
   const Voxel* volume = volumes + Long(block.rest) * box.y.stride * (g.ny + 4) +
                         2 * (box.x.stride + box.y.stride + 1) - box.first_offset();
-  const Pose<float>& pose = poses[g.first_view(block.rest) + view];
+  const Pose<float>& pose = poses[Group(sharing, block.rest).first_walk + walk];
   const int own_u = min(u, g.nu - 1), own_v = min(v, g.nv - 1);
-  // One address takes fewer registers through the walk than the four indices that it comes from.
-  float* pixel = projections + ((Long(block.rest) * g.views + view) * g.nv + v) * g.nu + u;
-  pixel = settled(u < g.nu && v < g.nv ? pixel : nullptr);
-  const float sum = MODEL == SIDDON ? siddon(volume->item, box, Crossings(pose, g, own_u, own_v))
-                    : MODEL == JOSEPH
-                        ? joseph(volume->item, box, pose.flat_ray(g, own_u, own_v), g)
-                        : interpolated(volume, box, pose.flat_ray(g, own_u, own_v), g);
-  if (pixel) *pixel = sum;
+  // One number takes fewer registers through the walk than the two that it comes from.
+  const int pixel = settled(u < g.nu && v < g.nv ? unsigned(v * g.nu + u) : ~0u);
+#if MODEL == SIDDON
+  Pack sum = siddon(volume, box, Crossings(pose, g, own_u, own_v));
+#elif MODEL == INTERPOLATED
+  Pack sum = interpolated(volume, box, ray_of(pose, g, own_u, own_v), g);
+#else
+  const Ray<float> ray = ray_of(pose, g, own_u, own_v);
+  Pack sum = joseph(volume, box, ray, g, false);
+  if (sharing.turn() == 1 && __any_sync(WARP, is_tied(ray, g))) {
+    const Pack turned = joseph(volume, box, ray, g, true);
+    for (int lane = 1; lane < WIDTH; lane += 2) sum.item[lane] = turned.item[lane];
+  }
+#endif
+  const Group group(sharing, settled(block.rest));  // anew, so that the walk has its registers
+  for (int lane = 0; lane < WIDTH; ++lane) {
+    const Long image = group.image(poses, walk, lane);
+    if (pixel >= 0 && image >= 0) {
+      put(projections + image * g.nv * g.nu + pixel, sum.item[lane], sharing.adds);
+    }
+  }
 }

@@ -1,10 +1,12 @@
-// The voxel-driven backprojection in float32, for any pose. Constants: SLICES a thread; UPRIGHT (1
-// if a voxel's column and weight do not depend on z); VECTOR (floats a copy: 4 needs aligned rows).
+// The voxel-driven backprojection in float32, for any pose. Constants: WIDTH; SLICES a thread;
+// UPRIGHT (1 if a voxel's column and weight do not depend on z); VECTOR (floats a copy: 4 needs
+// aligned rows).
 //
 // A block owns 16 x 16 x SLICES voxels, a warp 8 x 4 columns of them, and a thread one column. The
 // block copies its shadow on the next view into shared memory, with zeros beyond the panel, while
-// it samples this one's. So the inner loop has no bounds to check. A pitch of 16 mod 32 keeps the
-// two rows that a warp usually spans in different banks.
+// it samples this one's. So the inner loop has no bounds to check. Each lane has a tile of its own,
+// so the projections need no packing. A pitch of 16 mod 32 keeps the two rows that a warp usually
+// spans in different banks.
 #include "../staging.h"
 #include "../window.h"
 
@@ -16,98 +18,176 @@ constexpr int ROUND = 64;  // views that are prepared at a time
 struct alignas(16) Local {
   Affine<float> column, row, scale, depth;
   int u, v, width, height;  // of the tile, with the width in vectors. No height if it is all zeros.
+  float bend, middle, level;
+  Long images[WIDTH];  // where each lane's projection begins, or a negative number
 
-  TT_INLINE void fill(const Pose<float>& pose, Vec<float> first, const Grid& g) {
-    scale = pose.scale.from(first), depth = pose.depth.from(first);
-    const Window across =
-        Window::bilinear<SLICES>(pose.column.from(first), scale, Pixels::columns(g), VECTOR);
-    const Window up = Window::bilinear<SLICES>(pose.row.from(first), scale, Pixels::rows(g));
+  TT_INLINE void fill(const Pose<float>* poses, const Group& group, int walk, Vec<float> first,
+                      const Grid& g) {
+    const Pose<float>& pose = poses[group.first_walk + walk];
+    const Outlook<SLICES> view(pose, first, g);
+    scale = view.scale, depth = pose.depth.from(first);
+    const Window across = Window::bilinear<SLICES>(view.column, scale, view.columns, VECTOR);
+    const Window up = Window::bilinear<SLICES>(view.row, scale, view.rows);
     column = across.start, u = across.first, width = ceil_div(across.size, VECTOR);
     row = up.start, v = up.first, height = width ? up.size : 0;
+    bend = pose.bend, middle = view.middle - u, level = view.level - v;
+    for (int lane = 0; lane < WIDTH; ++lane) {
+      images[lane] = group.image(poses, walk, lane) * g.nv * g.nu;
+    }
   }
 };
 
-TT_INLINE void stage(const Local& view, const float* image, float* tile, int pitch, const Grid& g) {
-  const int u = view.u, v = view.v, width = view.width, count = width * view.height;
+// The lanes' tiles for one view, each of `size` floats.
+struct Tiles {
+  float* first;
+  int pitch, size;
+
+  TT_INLINE void stage(const Local& view, const float* projections, const Grid& g) const {
+    const int u = view.u, v = view.v, width = view.width, count = width * view.height;
 #pragma unroll 1
-  for (int i = threadIdx.x; i < count; i += 256) {
-    const int row = quotient(i, width), column = (i - row * width) * VECTOR;
-    const bool inside = unsigned(u + column) < g.nu && unsigned(v + row) < g.nv;
-    copy_or_clear<VECTOR>(tile + row * pitch + column,
-                          image + (inside ? (v + row) * g.nu + u + column : 0), inside);
-  }
-}
-
-TT_INLINE void sample(const Local& view, const float* tile, int pitch, OwnColumn own, float* sum) {
-  const float column = own(view.column), row = own(view.row);
-  const float scale = own(view.scale), depth = own(view.depth);
-#if UPRIGHT
-  const float inverse = reciprocal(scale), weight = reciprocal(depth * depth);
-  const Split u(column * inverse);
-  const float right = weight * u.fraction, left = weight - right;
-  const float start = row * inverse, step = view.row.z * inverse;
-  const SharedRows rows(tile + u.cell(), pitch);
-  if (__all_sync(WARP, step > 0 && step < 1)) {
-    for (int s = 0; s < SLICES; s += 2) {  // two slices then lie within three rows
-      const Split v(fmaf(s, step, start));
-      float blend[3];
-      for (int i = 0; i < 3; ++i) blend[i] = fmaf(left, rows(v, i)[0], right * rows(v, i)[1]);
-      const float below = blend[1] - blend[0], next = v.fraction + (step - 1);
-      sum[s] += fmaf(v.fraction, below, blend[0]);
-      sum[s + 1] += fmaf(next, next > 0 ? blend[2] - blend[1] : below, blend[1]);
-    }
-    return;
-  }
-  for (int s = 0; s < SLICES; ++s) {
-    const Split v(fmaf(s, step, start));
-    const float *low = rows(v, 0), *high = rows(v, 1);
-    sum[s] = fmaf(left, v.blend(low[0], high[0]), sum[s]);
-    sum[s] = fmaf(right, v.blend(low[1], high[1]), sum[s]);
-  }
-#else
-  const Vec<float> steps = {view.column.z, view.row.z, view.scale.z};
-  const float deeper = view.depth.z;
-  const SharedRows rows(tile, pitch, MAGIC_BITS);
-  for (int s = 0; s < SLICES; ++s) {
-    const float inverse = reciprocal(fmaf(s, steps.z, scale)), own_depth = fmaf(s, deeper, depth);
-    const Split u(fmaf(s, steps.x, column), inverse), v(fmaf(s, steps.y, row), inverse);
-    const float *low = rows(v, 0, u.bits()), *high = rows(v, 1, u.bits());
-    const float left = v.blend(low[0], high[0]);
-    const float right = v.blend(low[1], high[1]);
-    sum[s] = fmaf(reciprocal(own_depth * own_depth), u.blend(left, right), sum[s]);
-  }
-#endif
-}
-
-// Shared memory holds two tiles of `size` floats, which the caller has made large enough.
-extern "C" __global__ void __launch_bounds__(256, 4)
-    voxel_back(const float* __restrict__ projections, float* volumes,
-               const Pose<float>* __restrict__ poses, Grid g, int pitch, int size) {
-  extern __shared__ __align__(16) float tiles[];
-  __shared__ Local locals[ROUND];
-  const OwnColumn own;
-  Digits block;
-  const int x = block.next(ceil_div(g.nx, 16)) * 16, y = block.next(ceil_div(g.ny, 16)) * 16;
-  const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES, pixels = g.nv * g.nu;
-  poses += g.first_view(block.rest);
-
-  float sum[SLICES] = {};
-  for (int first = 0; first < g.views; first += ROUND) {
-    const int count = min(ROUND, g.views - first);
-    __syncthreads();
-    if (threadIdx.x < count) {
-      locals[threadIdx.x].fill(poses[first + threadIdx.x], voxel_centre<float>(g, x, y, z), g);
-    }
-    const float* image = projections + (Long(block.rest) * g.views + first) * pixels;
-    for (int i = -1; i < count; ++i, image += pixels) {
-      finish_copies();
-      __syncthreads();
-      if (i + 1 < count) stage(locals[i + 1], image, tiles + (~i & 1) * size, pitch, g);
-      if (i >= 0 && locals[i].height) {
-        sample(locals[i], tiles + (i & 1) * size, pitch, own, sum);
+    for (int i = threadIdx.x; i < count; i += 256) {
+      const int row = quotient(i, width), column = (i - row * width) * VECTOR;
+      const bool inside = unsigned(u + column) < g.nu && unsigned(v + row) < g.nv;
+      for (int lane = 0; lane < WIDTH; ++lane) {
+        const Long image = view.images[lane];
+        const bool exists = inside && image >= 0;
+        copy_or_clear<VECTOR>(first + lane * size + row * pitch + column,
+                              projections + (exists ? image + ((v + row) * g.nu + u + column) : 0),
+                              exists);
       }
     }
   }
 
-  store_column<SLICES>(sum, volumes, block.rest, x + own.x, y + own.y, z, g);
+  // Each lane's weighted sum of two neighbours in a row.
+  TT_INLINE Pack pair(const float* pixel, float left, float right) const {
+    Pack sum;
+    for (int lane = 0; lane < WIDTH; ++lane) {
+      sum.item[lane] = fmaf(left, pixel[lane * size], right * pixel[lane * size + 1]);
+    }
+    return sum;
+  }
+};
+
+#if UPRIGHT
+TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sums) {
+  const float inverse = reciprocal(view.scale.flat(own.x, own.y));
+  const float depth = view.depth.flat(own.x, own.y), weight = reciprocal(depth * depth);
+  float column = view.column.flat(own.x, own.y) * inverse;
+  float start = view.row.flat(own.x, own.y) * inverse, step = view.row.z * inverse;
+  if (view.bend != 0) {
+    const Curl curl(column - view.middle, view.bend);
+    column = fmaf(column - view.middle, curl.column, view.middle);
+    start = fmaf(start - view.level, curl.row, view.level), step *= curl.row;
+  }
+  const Split u(column);
+  const float right = weight * u.fraction, left = weight - right;
+  const SharedRows rows(tiles.first + u.cell(), tiles.pitch);
+  auto add = [&](int s, Split v, Pack low, Pack high) {
+    sums[s].add(low, 1 - v.fraction), sums[s].add(high, v.fraction);
+  };
+#if METHOD == 0
+  if (__all_sync(WARP, step > 0 && step < 1)) {
+    for (int s = 0; s < SLICES; s += 2) {  // two slices then lie within three rows
+      const Split v(fmaf(s, step, start));
+      Pack b[3];
+      for (int i = 0; i < 3; ++i) b[i] = tiles.pair(rows(v, i), left, right);
+      const float next = v.fraction + (step - 1);
+      for (int k = 0; k < WIDTH; ++k) {
+        const float below = b[1].item[k] - b[0].item[k];
+        sums[s].item[k] += fmaf(v.fraction, below, b[0].item[k]);
+        sums[s + 1].item[k] += fmaf(next, next > 0 ? b[2].item[k] - b[1].item[k] : below, b[1].item[k]);
+      }
+    }
+    return;
+  }
+#else
+  if (__all_sync(WARP, step > 0 && step < 1.3f)) {  // a slice's lower row is mostly at hand
+    Pack low = {}, high = {};
+    float before = 0;
+#pragma unroll
+    for (int s = 0; s < SLICES; ++s) {
+      const Split v(fmaf(s, step, start));
+      const float advance = v.whole - before;
+      if (advance > 0) low = high;
+      if (s == 0 || advance > 1) low = tiles.pair(rows(v, 0), left, right);
+      high = tiles.pair(rows(v, 1), left, right), before = v.whole;
+      add(s, v, low, high);
+    }
+    return;
+  }
+#endif
+  for (int s = 0; s < SLICES; ++s) {
+    const Split v(fmaf(s, step, start));
+    add(s, v, tiles.pair(rows(v, 0), left, right), tiles.pair(rows(v, 1), left, right));
+  }
+}
+#else
+template <bool CURVED>
+TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sums) {
+  const float column = view.column.flat(own.x, own.y), row = view.row.flat(own.x, own.y);
+  const float scale = view.scale.flat(own.x, own.y), depth = view.depth.flat(own.x, own.y);
+  const Vec<float> steps = {view.column.z, view.row.z, view.scale.z};
+  const float deeper = view.depth.z, bend = view.bend, middle = view.middle, level = view.level;
+  const SharedRows rows(tiles.first, tiles.pitch, MAGIC_BITS);
+  for (int s = 0; s < SLICES; ++s) {
+    const float inverse = reciprocal(fmaf(s, steps.z, scale)), own_depth = fmaf(s, deeper, depth);
+    const float across = fmaf(s, steps.x, column), up = fmaf(s, steps.y, row);
+    Split u(across, inverse), v(up, inverse);
+    if (CURVED) {
+      const float aside = fmaf(across, inverse, -middle);
+      const Curl curl(aside, bend);
+      u = Split(fmaf(aside, curl.column, middle));
+      v = Split(fmaf(fmaf(up, inverse, -level), curl.row, level));
+    }
+    const float *low = rows(v, 0, u.bits()), *high = rows(v, 1, u.bits());
+    const float weight = reciprocal(own_depth * own_depth);
+    if (WIDTH == 1) {
+      sums[s].add({u.blend(v.blend(low[0], high[0]), v.blend(low[1], high[1]))}, weight);
+      continue;
+    }
+    const Bilinear weights(u, v);
+    for (int i = 0; i < 4; ++i) {
+      const float* pixel = (i < 2 ? low : high) + i % 2;
+      for (int lane = 0; lane < WIDTH; ++lane) {
+        sums[s].item[lane] += weight * weights.corner[i] * pixel[lane * tiles.size];
+      }
+    }
+  }
+}
+
+TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sums) {
+  view.bend == 0 ? sample<false>(view, tiles, own, sums) : sample<true>(view, tiles, own, sums);
+}
+#endif
+
+// Shared memory holds 2 WIDTH tiles of `size` floats, which the caller has made large enough.
+extern "C" __global__ void __launch_bounds__(256, BLOCKS)
+    voxel_back(const float* __restrict__ projections, float* volumes,
+               const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch, int size) {
+  extern __shared__ __align__(16) float memory[];
+  __shared__ Local locals[ROUND];
+  Digits block;
+  const Cell square = own_square(block, g, sharing), place = own_column();
+  const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES;
+  auto tiles = [&](int i) { return Tiles{memory + (i & 1) * WIDTH * size, pitch, size}; };
+
+  auto gather = [&](int quarters, Pack* sums) {
+    const Cell corner = square.turned_square(16, quarters, g), own = place.turned(quarters, 16, 16);
+    for (int first = 0; first < g.views; first += ROUND) {
+      const int count = min(ROUND, g.views - first);
+      __syncthreads();
+      if (threadIdx.x < count) {
+        locals[threadIdx.x].fill(poses, Group(sharing, block.rest), first + threadIdx.x,
+                                 voxel_centre<float>(g, corner.x, corner.y, z), g);
+      }
+      for (int i = -1; i < count; ++i) {
+        finish_copies();
+        __syncthreads();
+        if (i + 1 < count) tiles(i + 1).stage(locals[i + 1], projections, g);
+        if (i >= 0 && locals[i].height) sample(locals[i], tiles(i), own, sums);
+      }
+    }
+  };
+  const Cell own = {square.x + place.x, square.y + place.y};
+  backproject_column<SLICES, 1>(volumes, block.rest, own, z, g, sharing, gather);
 }

@@ -1,11 +1,12 @@
 // The transpose of oblique/voxel_back.cu for any pose, as a gather: no atomics, the same bits on
-// every run. Constants: ROWS and COLUMNS a thread; SWEEP.
+// every run. Constants: WIDTH; ROWS and COLUMNS a thread; SWEEP.
 //
 // A thread owns a patch of pixels. The voxels that land on it lie in a pyramid, so it tries those
 // within the pyramid's bounds, plane by plane along its major axis. The pixels of a patch share
 // each voxel's load and projection. Lanes run along v and take each plane together, and the volume
-// is [y][x][z], with fewer than 2^31 voxels.
-#include "../window.h"
+// is [y][x][pitch], with fewer than 2^31 packs.
+#include "../arc.h"
+#include "../sharing.h"
 
 using namespace tt;
 
@@ -45,9 +46,9 @@ struct Bounds {
 
 // A block has 128 patches of two views. SWEEP blocks of neighbouring views start together to share
 // L2.
-extern "C" __global__ void __launch_bounds__(256, 3)
-    voxel_oblique(const float* __restrict__ volumes, float* projections,
-                  const Pose<float>* __restrict__ poses, Grid g) {
+extern "C" __global__ void __launch_bounds__(256, WIDTH < 4 ? 3 : 2)
+    voxel_oblique(const Pack* __restrict__ volumes, float* projections,
+                  const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch) {
   Digits block;
   int view = block.next(SWEEP) * 2 + threadIdx.z;
   const int u =
@@ -55,20 +56,20 @@ extern "C" __global__ void __launch_bounds__(256, 3)
   view += block.next(ceil_div(g.views, 2 * SWEEP)) * 2 * SWEEP;
   const int v = (block.next(ceil_div(g.nv, ROWS * blockDim.x)) * blockDim.x + threadIdx.x) * ROWS;
   if (view >= g.views) return;  // a whole warp at a time
-  const Pose<float>& pose = poses[g.first_view(block.rest) + view];
+  const Pose<float>& pose = poses[Group(sharing, block.rest).first_walk + view];
 
   const Vec<float> ahead =
-      pose.flat_ray(g, u + 0.5f * (COLUMNS - 1), v + 0.5f * (ROWS - 1)).direction;
+      ray_of(pose, g, u + 0.5f * (COLUMNS - 1), v + 0.5f * (ROWS - 1)).direction;
   const int axis =
       fabsf(ahead.z) > fmaxf(fabsf(ahead.x), fabsf(ahead.y)) ? 2 : fabsf(ahead.y) > fabsf(ahead.x);
-  const Box<int> whole(g, g.nz, g.nz * g.nx, 1), box = leading(whole, axis);
-  const float* volume = volumes + Long(block.rest) * g.nx * g.ny * g.nz - whole.first_offset();
+  const Box<int> whole(g, pitch, pitch * g.nx, 1), box = leading(whole, axis);
+  const Pack* volume = volumes + Long(block.rest) * g.nx * g.ny * pitch - whole.first_offset();
 
   // From here on, voxel centres are whole numbers.
   const float planes[2] = {box.x.low - 0.5f, box.x.high - 0.5f};
   Bounds b, c;
   for (int i = 0; i < 4; ++i) {
-    const Ray<float> ray = pose.flat_ray(g, u + (i & 1 ? COLUMNS : -1), v + (i & 2 ? ROWS : -1));
+    const Ray<float> ray = ray_of(pose, g, u + (i & 1 ? COLUMNS : -1), v + (i & 2 ? ROWS : -1));
     const Vec<float> o = leading(ray.origin, axis) + Vec<float>{-0.5f, -0.5f, -0.5f},
                      d = leading(ray.direction, axis);
     if (d.x / leading(ahead, axis).x > 0.1f) {
@@ -97,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(256, 3)
                       row = shifted(local(pose.row), scale, v);
   const float b_least = box.y.low, b_most = box.y.high - 1, c_least = box.z.low,
               c_most = box.z.high - 1;
-  float sum[ROWS][COLUMNS] = {};
+  Pack sums[ROWS][COLUMNS] = {};
   const unsigned per_b = box.y.stride, per_c = box.z.stride;
   unsigned corner = settled(unsigned(int(plane)) * box.x.stride - MAGIC_BITS * (per_b + per_c));
   volume = settled(volume);
@@ -115,20 +116,26 @@ extern "C" __global__ void __launch_bounds__(256, 3)
         const float inverse = reciprocal(fmaf(z, scale.z, at_scale)),
                     own_depth = fmaf(z, depth.z, at_depth);
         const float across = fmaf(z, column.z, at_column), up = fmaf(z, row.z, at_row);
-        const float value = __ldg(volume + int(at)) * reciprocal(own_depth * own_depth);
+        const Pack value = volume[int(at)].load();
+        const float weight = reciprocal(own_depth * own_depth);
         for (int k = 0; k < COLUMNS; ++k) {
-          const float share = value * hat(fmaf(across, inverse, -k));
-          for (int r = 0; r < ROWS; ++r)
-            sum[r][k] = fmaf(hat(fmaf(up, inverse, -r)), share, sum[r][k]);
+          const Pack share = value.times(weight * hat(fmaf(across, inverse, -k)));
+          for (int r = 0; r < ROWS; ++r) sums[r][k].add(share, hat(fmaf(up, inverse, -r)));
         }
       }
     }
   }
 
-  float* image = projections + (Long(block.rest) * g.views + view) * g.nv * g.nu;
-  for (int r = 0; r < ROWS; ++r) {
-    for (int k = 0; k < COLUMNS; ++k) {
-      if (v + r < g.nv && u + k < g.nu) image[(v + r) * g.nu + u + k] = sum[r][k];
+  const Group group(sharing, block.rest);
+#pragma unroll
+  for (int lane = 0; lane < WIDTH; ++lane) {
+    const Long image = group.image(poses, view, lane);
+#pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; ++i) {
+      const int r = i / COLUMNS, k = i % COLUMNS;
+      if (image >= 0 && v + r < g.nv && u + k < g.nu) {
+        put(projections + (image * g.nv + v + r) * g.nu + u + k, sums[r][k].item[lane], sharing.adds);
+      }
     }
   }
 }

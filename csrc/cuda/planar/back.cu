@@ -2,7 +2,7 @@
 // images.h.
 //
 // A block owns 16 x 16 cells. Each of its eight warps copies its shadow on one view into shared
-// memory, while all take the eight views before. A thread owns four cells of a whole group of
+// memory, while all take the eight views before. A thread owns 2 x 2 cells of a whole group of
 // images in every fourth view: the quarters of a warp add up at the end. Rays are
 // [group][view][pack][u], and [u][pack] in a tile.
 #include "../staging.h"
@@ -15,29 +15,29 @@ constexpr int ROUND = 64;  // views that are prepared at a time
 // A thread owns a ray, and multiplies it by what a weight of 1 stands for.
 extern "C" __global__ void interleave_rays(const float* __restrict__ projections, Pack* rays,
                                            const Pose<float>* __restrict__ poses, Grid g,
-                                           Groups groups) {
+                                           Sharing sharing) {
   Digits block;
   const int u = block.next(ceil_div(g.nu, blockDim.x)) * blockDim.x + threadIdx.x;
-  const int view = block.next(g.views);
+  const int walk = block.next(g.views);
   if (u >= g.nu) return;
-  const Group group(groups, block.rest, g);
+  const Group group(sharing, block.rest);
 #if MODEL == FDK
   const float unit = 1;
 #else
-  const float unit = Walk::unit(poses[group.first_view + view].flat_ray(g, u, 0), g);
+  const float unit = Walk::unit(ray_of(poses[group.first_walk + walk], g, u, 0), g);
 #endif
   for (int p = 0; p < PACKS; ++p) {
-    Pack pack = {};
+    Pack pack;
     for (int k = 0; k < PACK; ++k) {
-      const Long image = group.first + p * PACK + k;
-      if (image < group.end) pack.item[k] = projections[row_of(g, image, view) + u];
+      const Long row = row_of(group, poses, g, walk, p * PACK + k);
+      pack.item[k] = row < 0 ? 0 : projections[row + u];
     }
-    rays[((Long(block.rest) * g.views + view) * PACKS + p) * g.nu + u] = pack.times(unit);
+    rays[((Long(block.rest) * g.views + walk) * PACKS + p) * g.nu + u] = pack.times(unit);
   }
 }
 
-TT_INLINE void stage(const Window& window, const Pack* row, Pack* tile, const Grid& g) {
-  const int first = window.first, count = window.size;
+TT_INLINE void stage(const Local& view, const Pack* row, Pack* tile, const Grid& g) {
+  const int first = view.window.first, count = view.window.size;
   row = settled(row);
 #pragma unroll 1
   for (int at = threadIdx.x % 32; at < count; at += 32) {
@@ -46,6 +46,7 @@ TT_INLINE void stage(const Window& window, const Pack* row, Pack* tile, const Gr
       copy_or_clear<PACK>(tile[at * PITCH + p].item, row[p * g.nu + (inside ? first + at : 0)].item,
                           inside);
     }
+    view.prepare(first + at, g, tile + at * PITCH);
   }
 }
 
@@ -53,53 +54,63 @@ TT_INLINE void stage(const Window& window, const Pack* row, Pack* tile, const Gr
 extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
     planar_back(const Pack* __restrict__ rays, float* volumes,
                 const Pose<float>* __restrict__ poses, const View* __restrict__ views, Grid g,
-                Groups groups, int size) {
-  extern __shared__ Pack tiles[];
+                Sharing sharing, int size) {
+  extern __shared__ __align__(16) float memory[];
   __shared__ Local locals[ROUND];
+  Pack* const tiles = reinterpret_cast<Pack*>(memory);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, quarter = lane / 8;
-  const int own_x = warp % 2 * 8 + lane % 4 * (APART_X > 1 ? 1 : 2);
-  const int own_y = warp / 2 * 4 + lane / 4 % 2 * (APART_Y > 1 ? 1 : 2);
-  const Vec<float> own = {float(own_x), float(own_y), 0};
+  // Each quarter of a warp keeps the sums for one of the four cells.
+  const Cell place = {warp % 2 * 8 + lane % 4 * 2 + quarter % 2,
+                      warp / 2 * 4 + lane / 4 % 2 * 2 + quarter / 2};
   Digits block;
-  const int x = block.next(ceil_div(g.nx, 16)) * 16, y = block.next(ceil_div(g.ny, 16)) * 16;
-  const Vec<float> corner = {float(x - g.nx / 2), float(y - g.ny / 2), 0};
+  const Cell square = own_square(block, g, sharing);
+  rays += Long(block.rest) * g.views * PACKS * g.nu;
 
-  Pack sum[4][PACKS] = {};
-  for (int round = 0; round < g.views; round += ROUND) {
-    const int count = min(ROUND, g.views - round);
-    __syncthreads();
-    if (threadIdx.x < count) {
-      const unsigned view = Group(groups, block.rest, g).first_view + round + threadIdx.x;
-      locals[threadIdx.x].fill(poses[view], views[view], voxel_centre<float>(g, x, y, 0), g);
-    }
-    const Pack* rows = rays + (Long(block.rest) * g.views + round) * PACKS * g.nu;
-    for (int step = -8; step < count; step += 8) {
-      finish_copies();
+  auto gather = [&](int quarters, Pack* kept) {
+    const Cell corner = square.turned_square(16, quarters, g), own = place.turned(quarters, 16, 16);
+    const Vec<float> first = {float(corner.x - g.nx / 2), float(corner.y - g.ny / 2), 0};
+    Sums sums = {};
+    for (int round = 0; round < g.views; round += ROUND) {
+      const int count = min(ROUND, g.views - round);
       __syncthreads();
-      const int next = step + 8 + warp;
-      if (next < count)
-        stage(locals[next].window, rows + Long(next) * PACKS * g.nu,
-              tiles + next % 16 * PITCH * size, g);
-      for (int i = step + quarter; step >= 0 && i < min(step + 8, count); i += 4) {
-        if (locals[i].window.size)
-          locals[i].gather(tiles + i % 16 * PITCH * size, own, corner, g, sum);
+      if (threadIdx.x < count) {
+        const unsigned walk = Group(sharing, block.rest).first_walk + round + threadIdx.x;
+        locals[threadIdx.x].fill(poses[walk], views[walk],
+                                 voxel_centre<float>(g, corner.x, corner.y, 0), g);
+      }
+      for (int step = -8; step < count; step += 8) {
+        finish_copies();
+        __syncthreads();
+        const int next = step + 8 + warp;
+        if (next < count) {
+          stage(locals[next], rays + Long(round + next) * PACKS * g.nu,
+                tiles + next % 16 * PITCH * size, g);
+        }
+        for (int i = step + quarter; step >= 0 && i < min(step + 8, count); i += 4) {
+          if (!locals[i].window.size) continue;
+          locals[i].gather(tiles + i % 16 * PITCH * size, {own.x & ~1, own.y & ~1}, first,
+                           size > DENSE, g, sums);
+        }
       }
     }
-  }
-
-  // Each quarter writes one of the cells.
-  const int at_x = x + own_x + quarter % 2 * APART_X, at_y = y + own_y + quarter / 2 * APART_Y;
-  const Group group(groups, block.rest, g);
-  for (int k = 0; k < WIDTH; ++k) {
-    float kept = 0;
-    for (int cell = 0; cell < 4; ++cell) {
-      float total = sum[cell][k / PACK].item[k % PACK];
-      total += __shfl_xor_sync(WARP, total, 8);
-      total += __shfl_xor_sync(WARP, total, 16);
-      if (cell == quarter) kept = total;
+#pragma unroll
+    for (int k = 0; k < WIDTH; ++k) {
+#pragma unroll
+      for (int cell = 0; cell < 4; ++cell) {
+        float total = sums[cell][k / PACK].item[k % PACK];
+        total += __shfl_xor_sync(WARP, total, 8);
+        total += __shfl_xor_sync(WARP, total, 16);
+        if (cell == own.y % 2 * 2 + own.x % 2) kept[k / PACK].item[k % PACK] += total;
+      }
     }
-    const Long image = group.first + k;
-    if (at_x < g.nx && at_y < g.ny && image < group.end)
-      volumes[(image * g.ny + at_y) * g.nx + at_x] = kept;
-  }
+  };
+  auto store = [&](const Pack* kept, int k, Cell cell, bool adds) {
+    const Group group(sharing, block.rest);
+#pragma unroll
+    for (int p = 0; p < PACKS; ++p) {
+      const Long image = group.item(p * PACK + k);
+      if (image >= 0) put(volumes + (image * g.ny + cell.y) * g.nx + cell.x, kept[p].item[k], adds);
+    }
+  };
+  backproject<PACKS>({square.x + place.x, square.y + place.y}, g, sharing, gather, store);
 }

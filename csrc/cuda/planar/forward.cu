@@ -1,9 +1,10 @@
-// Every model from images to projections, for planar scans. Constants: those of images.h, and
-// VIEWS a block, a warp each.
+// Every model from images to projections, for planar scans. Constants: those of images.h;
+// RUNS of neighbouring rays and VIEWS a block, with a warp for each pair of those; SWEEP.
 //
 // PACKS neighbouring lanes own a ray, one pack of images each. A group of images is stored twice,
 // as [x][y][WIDTH] and [y][x][WIDTH], with two cells of zeros all round. Each ray reads the copy in
-// which its neighbours' cells are next to its own.
+// which its neighbours' cells are next to its own. The warps of a block share L1, and SWEEP blocks of
+// neighbouring views start together to share L2.
 #include "images.h"
 
 using namespace tt;
@@ -12,18 +13,19 @@ constexpr int RAYS = 32 / PACKS;  // a warp
 
 // A thread owns one pack of one cell.
 extern "C" __global__ void interleave_images(const float* __restrict__ volumes, Pack* packs, Grid g,
-                                             Groups groups) {
+                                             Sharing sharing) {
   const int size = (g.ny + 4) * (g.nx + 4) * PACKS;
   Digits block;
   const int at = block.next(ceil_div(size, blockDim.x)) * blockDim.x + threadIdx.x;
   if (at >= size) return;
   const unsigned x = at / PACKS % (g.nx + 4) - 2, y = at / PACKS / (g.nx + 4) - 2;
-  const Group group(groups, block.rest, g);
+  const Group group(sharing, block.rest);
   Pack pack = {};
   for (int k = 0; k < PACK; ++k) {
-    const Long image = group.first + at % PACKS * PACK + k;
-    if (x < g.nx && y < g.ny && image < group.end)
-      pack.item[k] = volumes[(image * g.ny + y) * g.nx + x];
+    const Long image = group.item(at % PACKS * PACK + k);
+    const Cell cell = Cell{int(x), int(y)}.turned(k * sharing.turn(), g.nx, g.ny);
+    if (x < g.nx && y < g.ny && image >= 0)
+      pack.item[k] = volumes[(image * g.ny + cell.y) * g.nx + cell.x];
   }
   packs += 2 * Long(block.rest) * size;
   packs[((x + 2) * (g.ny + 4) + y + 2) * PACKS + at % PACKS] = packs[size + at] = pack;
@@ -61,18 +63,27 @@ TT_INLINE Pack project(const Pack* packs, const Pencil& pencil, const Grid& g, i
   end = min(end, track.slabs - track.slabs / 2);
 
   const float sign = line.rises() ? 1 : -1, offset = line.rises() ? 0 : 1;
-  unsigned slab = settled(first * copy.pitch - unsigned(MAGIC_BITS) * PACKS);
-  float i = first;
   Pack sum = {};
+  for (int stretch = 0; stretch < max(g.nx, g.ny); stretch += STRETCH) {
+    if (RUNS * VIEWS > 2) __syncthreads();  // the warps keep in step
+    const int from = max(first, stretch - track.slabs / 2);
+    unsigned slab = settled(from * copy.pitch - unsigned(MAGIC_BITS) * PACKS);
+    float i = from;
 #pragma unroll 8
-  for (int left = end - first; left > 0; --left) {
-    const float face = track.nearest_face(i),
-                below = fmaf(line.before(i, face - MAGIC), sign, offset);
-    const Pack* above = copy.origin + int(__float_as_uint(face) * PACKS + slab);
-    if (below > 0) sum.add(above[-PACKS].load(), below);
-    if (below < 1) sum.add(above->load(), 1 - below);
-    slab += copy.pitch;
-    i += 1;
+    for (int left = min(end, stretch + STRETCH - track.slabs / 2) - from; left > 0; --left) {
+      const float face = track.nearest_face(i),
+                  below = fmaf(line.before(i, face - MAGIC), sign, offset);
+      const Pack* above = copy.origin + int(__float_as_uint(face) * PACKS + slab);
+#if METHOD == 0
+      if (below > 0) sum.add(above[-PACKS].load(), below);
+      if (below < 1) sum.add(above->load(), 1 - below);
+#else
+      sum.add(above[below > 0 ? -PACKS : 0].load(), below > 0 ? below : 1);
+      if (below > 0 && below < 1) sum.add(above->load(), 1 - below);
+#endif
+      slab += copy.pitch;
+      i += 1;
+    }
   }
   return sum.times(line.unit(g, 0));
 }
@@ -80,7 +91,7 @@ TT_INLINE Pack project(const Pack* packs, const Pencil& pencil, const Grid& g, i
 using View = Pose<float>;
 
 TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u) {
-  const Ray<float> ray = pose.flat_ray(g, u, 0);
+  const Ray<float> ray = ray_of(pose, g, u, 0);
   Sampling::Samples<float> samples(ray, g);
   int first, end;
   samples.clip(Box<int>(g, 0, 0, 0), first, end);
@@ -94,12 +105,10 @@ TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u
   for (float k = first; k < end; k += 1) {
     const Split i(samples(k).x), j(samples(k).y);
     const Pack* corner = copy.origin + int(i.bits() * copy.pitch + j.bits() * PACKS + start);
-    const float both = i.fraction * j.fraction, only_j = j.fraction - both;
-    sum.add(corner[0].load(), (1 - i.fraction) * (1 - j.fraction));
-    sum.add(corner[PACKS].load(), only_j);
-    if (MODEL == JOSEPH) continue;  // its samples lie in the middle of a slab
-    sum.add(corner[copy.pitch].load(), i.fraction - both);
-    sum.add(corner[copy.pitch + PACKS].load(), both);
+    const Bilinear weights(j, i);
+    for (int n = 0; n < (MODEL == JOSEPH ? 2 : 4); ++n) {  // Joseph's lie in the middle of a slab
+      sum.add(corner[n / 2 * copy.pitch + n % 2 * PACKS].load(), weights.corner[n]);
+    }
   }
   return sum.times(Sampling::unit(ray, g));
 }
@@ -115,27 +124,31 @@ TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u
     const Pack* cell = copy.origin + slab * copy.pitch + int(j) * PACKS;
 #pragma unroll 1
     for (int k = 0; k < strip.width; ++k, j += 1, cell += PACKS) {
-      float weight;
-      if (strip.weigh(slab, j, &weight)) sum.add(cell->load(), weight);
+      float weight, unused;
+      if (strip.weigh(slab, j, &weight, unused)) sum.add(cell->load(), weight);
     }
   }
   return sum;
 }
 #endif
 
-extern "C" __global__ void __launch_bounds__(32 * VIEWS, 32 / VIEWS)
+extern "C" __global__ void __launch_bounds__(32 * RUNS * VIEWS,
+                                             TT_RESIDENT(BLOCKS) * 8 / (RUNS * VIEWS))
     planar_forward(const Pack* __restrict__ packs, float* projections,
-                   const View* __restrict__ views, Grid g, Groups groups) {
+                   const View* __restrict__ views, Grid g, Sharing sharing) {
   Digits block;
-  const int u = block.next(ceil_div(g.nu, RAYS)) * RAYS + threadIdx.y;
-  const int view = block.next(ceil_div(g.views, VIEWS)) * VIEWS + threadIdx.z;
+  int walk = block.next(SWEEP) * VIEWS;
+  const int u = block.next(ceil_div(g.nu, RAYS * RUNS)) * RAYS * RUNS + threadIdx.y;
+  walk += block.next(ceil_div(g.views, SWEEP * VIEWS)) * SWEEP * VIEWS;
+  if (walk >= g.views) return;
+  walk += threadIdx.z;
   packs += 2 * Long(block.rest) * (g.ny + 4) * (g.nx + 4) * PACKS + threadIdx.x;
-  views += Group(groups, block.rest, g).first_view;
-  const Pack sum = project(packs, views[min(view, g.views - 1)], g, min(u, g.nu - 1));
-  const Group group(groups, settled(block.rest), g);  // anew, so that the walk has its registers
+  const View& view = views[Group(sharing, block.rest).first_walk + min(walk, g.views - 1)];
+  const Pack sum = project(packs, view, g, min(u, g.nu - 1));
+  if (u >= g.nu || walk >= g.views) return;
+  const Group group(sharing, settled(block.rest));  // anew, so that the walk has its registers
   for (int k = 0; k < PACK; ++k) {
-    const Long image = group.first + threadIdx.x * PACK + k;
-    if (u < g.nu && view < g.views && image < group.end)
-      projections[row_of(g, image, view) + u] = sum.item[k];
+    const Long row = row_of(group, views, g, walk, threadIdx.x * PACK + k);
+    if (row >= 0) projections[row + u] = sum.item[k];
   }
 }

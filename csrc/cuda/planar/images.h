@@ -4,36 +4,23 @@
 #pragma once
 
 #include "../pencil.h"
+#include "../sharing.h"
 #include "../strip.h"
 #include "../tuned.h"
 
 namespace tt {
 
-constexpr int PACK = WIDTH < 4 ? WIDTH : 4, PACKS = WIDTH / PACK;
-using Pack = Items<PACK>;
+constexpr int PACKS = WIDTH / PACK;
 
-// A group's images share one table of views, so each scan of a batch begins a new group.
-struct Groups {
-  unsigned first;     // of those in hand
-  unsigned per_scan;  // the last of them may not be full
-  Long images;        // of each scan
-};
-
-// The images [first, end) of the group at `place` among those in hand.
-struct Group {
-  Long first, end;
-  unsigned first_view;
-
-  TT_INLINE Group(const Groups& all, unsigned place, const Grid& g) {
-    const unsigned scan = (all.first + place) / all.per_scan;
-    first = scan * all.images + Long((all.first + place) % all.per_scan) * WIDTH;
-    end = (scan + 1) * all.images, first_view = scan * g.views;
-  }
-};
-
-// Where an image's row of one view begins in projections of shape [item][view][v][u].
-TT_INLINE Long row_of(const Grid& g, Long image, int view) {
-  return ((image / g.nv * g.views + view) * g.nv + image % g.nv) * g.nu;
+// Where a lane's row of one walk begins in projections of shape [item][view][v][u], or -1. To
+// `Sharing`, each image is an item.
+template <class View>
+TT_INLINE Long row_of(const Group& group, const View* table, const Grid& g, int walk, int lane) {
+  const Long image = group.item(lane);
+  const int view = group.view(table, walk, lane);
+  if (image < 0 || view < 0) return -1;
+  const Long item = g.nv == 1 ? image : image / g.nv;
+  return ((item * group.all.views + view) * g.nv + (image - item * g.nv)) * g.nu;
 }
 
 }  // namespace tt

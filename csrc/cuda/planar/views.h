@@ -1,97 +1,155 @@
-// For planar/back.cu: a view as a block of 16 x 16 cells sees it, and each model's sum over its
-// rays.
+// For planar/back.cu: a view as a block of 16 x 16 cells sees it, and each model's weights.
 //
-// `Local::fill` takes the centre of the block's first cell. `Local::gather` adds to a thread's four
-// cells, 2 dy + dx at (dx APART_X, dy APART_Y) from `own` within the block, whose first cell has
-// the corner `first` in the volume.
+// A thread takes a square of 2 x 2 cells, which share each ray's loads. `Local::fill` takes the
+// centre of the block's first cell. `Local::gather` adds to the cells of the square that begins at
+// `own` within the block, whose first cell has the corner `first` in the volume. The cell at
+// (dx, dy) is number 2 dy + dx.
 #pragma once
 
+#include "../window.h"
 #include "images.h"
 
 namespace tt {
 
-constexpr int PITCH = PACKS | 1;  // of a tile's rays: odd, to keep neighbours in different banks
+// A ray in a tile is its packs, and then its `Record` if it has one. An odd number of those keeps
+// neighbours in different banks.
+constexpr int RECORD = MODEL == FDK ? 0 : 4 / PACK;
+constexpr int PITCH = MODEL == FDK ? PACKS | 1 : ((WIDTH + 3) / 4 + 1 | 1) * RECORD;
+
+using Sums = Pack[4][PACKS];
+
+TT_INLINE void add_ray(const Pack* ray, const float* weights, Sums& sums) {
+  for (int p = 0; p < PACKS; ++p) {
+    const Pack pack = ray[p];
+    for (int cell = 0; cell < 4; ++cell) sums[cell][p].add(pack, weights[cell]);
+  }
+}
 
 #if MODEL == FDK
-// Each cell reads its own two rays. Eight lanes take 4 x 2 cells at a time, whose shadow is short.
-constexpr int APART_X = 4, APART_Y = 2;
 using View = Pose<float>;
 
 struct Local {
   Window window;
   Affine<float> scale, depth;
+  float bend, middle;
 
   TT_INLINE void fill(const Pose<float>& pose, const View&, Vec<float> start, const Grid& g) {
-    scale = pose.scale.from(start), depth = pose.depth.from(start);
-    window = Window::bilinear<1>(pose.column.from(start), scale, Pixels::columns(g));
+    const Outlook<1> view(pose, start, g);
+    scale = view.scale, depth = pose.depth.from(start);
+    window = Window::bilinear<1>(view.column, scale, view.columns);
+    bend = pose.bend, middle = view.middle - window.first;
   }
 
-  TT_INLINE void gather(const Pack* tile, Vec<float> own, Vec<float>, const Grid&,
-                        Pack (*sum)[PACKS]) const {
-    const Affine<float> columns = window.start, scales = scale, depths = depth;
+  TT_INLINE void prepare(int, const Grid&, Pack*) const {}
+
+  // If the rays are `dense`, a square has so many that each cell had better read its own two.
+  TT_INLINE void gather(const Pack* tile, Cell own, Vec<float>, bool dense, const Grid&,
+                        Sums& sums) const {
+    const Affine<float> starts = window.start, scales = scale, depths = depth;
+    float columns[4], weights[4];
     for (int cell = 0; cell < 4; ++cell) {
-      const float x = own.x + cell % 2 * APART_X, y = own.y + cell / 2 * APART_Y;
-      const Split u(columns.flat(x, y), reciprocal(scales.flat(x, y)));
-      const float weight = reciprocal(depths.flat(x, y) * depths.flat(x, y)),
-                  right = weight * u.fraction;
-      const Pack* rays = tile + u.cell() * PITCH;
-      for (int p = 0; p < PACKS; ++p) {
-        sum[cell][p].add(rays[p], weight - right);
-        sum[cell][p].add(rays[PITCH + p], right);
+      const float x = own.x + cell % 2, y = own.y + cell / 2;
+      columns[cell] = starts.flat(x, y) * reciprocal(scales.flat(x, y));
+      weights[cell] = reciprocal(depths.flat(x, y) * depths.flat(x, y));
+    }
+    if (bend != 0) {
+      for (float& u : columns) u = fmaf(u - middle, Curl(u - middle, bend).column, middle);
+    }
+    if (WIDTH < 8 || dense) {
+      for (int cell = 0; cell < 4; ++cell) {
+        const Split u(columns[cell]);
+        const float right = weights[cell] * u.fraction;
+        const Pack* rays = tile + u.cell() * PITCH;
+        for (int p = 0; p < PACKS; ++p) {
+          sums[cell][p].add(rays[p], weights[cell] - right);
+          sums[cell][p].add(rays[PITCH + p], right);
+        }
       }
+      return;
+    }
+    const Split first(fminf(fminf(columns[0], columns[1]), fminf(columns[2], columns[3])));
+    const float end = fmaxf(fmaxf(columns[0], columns[1]), fmaxf(columns[2], columns[3])) + 1;
+    const Pack* ray = tile + first.cell() * PITCH;
+#pragma unroll 1
+    for (float u = first.whole - MAGIC; u < end; u += 1, ray += PITCH) {
+      float shares[4];
+      for (int cell = 0; cell < 4; ++cell) shares[cell] = weights[cell] * hat(columns[cell] - u);
+      add_ray(ray, shares, sums);
     }
   }
 };
 #else
-// Cells are taken in pairs that lie along the rays, and so share their loads. `Pair` gives a ray's
-// weights for the cell with the corner (x, y), and for the next one along x or y.
-constexpr int APART_X = 1, APART_Y = 1;
-
+// A `Record` is what `weigh` needs of a ray, for the square whose first cell has the corner (x, y).
 #if MODEL == SIDDON
 using View = Pencil;
 
-template <bool ALONG_X>
-struct Pair {
-  const Pencil pencil;
-  const float x, y;
+struct alignas(16) Record {
+  float major, offset, inverse_minor;
+  int along_x;
 
-  TT_INLINE void operator()(float u, const Grid& g, float* weights) const {
+  TT_INLINE Record(const Pencil& pencil, const Grid& g, int u) {
     const Line line(pencil, g, u);
-    for (int k = 0; k < 2; ++k) {
-      const float own_x = k && ALONG_X ? x + 1 : x, own_y = k && !ALONG_X ? y + 1 : y;
-      const float i = line.along_x ? own_x : own_y, j = line.along_x ? own_y : own_x;
-      weights[k] = fabsf(line.before(i, j) - line.before(i, j + 1));
+    major = line.major, offset = line.offset, inverse_minor = line.inverse_minor;
+    along_x = line.along_x;
+  }
+
+  TT_INLINE void weigh(float x, float y, const Grid&, float* weights) const {
+    const float i = along_x ? x : y, j = along_x ? y : x;
+    for (int slab = 0; slab < 2; ++slab) {
+      float shares[3];
+      for (int k = 0; k < 3; ++k) {
+        shares[k] = Line::before(major, offset, inverse_minor, slab ? i + 1 : i, k ? j + k : j);
+      }
+      for (int k = 0; k < 2; ++k) weights[2 * k + slab] = fabsf(shares[k] - shares[k + 1]);
     }
+    if (!along_x) exchange(weights[1], weights[2]);
+  }
+};
+#elif MODEL == JOSEPH
+using View = Pose<float>;
+
+struct alignas(16) Record {
+  float at, slope;  // of the minor coordinate, over the major one
+  int along_x;
+
+  TT_INLINE Record(const View& pose, const Grid& g, int u) {
+    const Sampling::Samples<float> samples(ray_of(pose, g, u, 0), g);
+    along_x = !samples.axis;
+    at = along_x ? samples.at.y : samples.at.x, slope = samples.step.x * samples.step.y;
+  }
+
+  TT_INLINE void weigh(float x, float y, const Grid&, float* weights) const {
+    const float miss = fmaf(along_x ? x : y, slope, at - (along_x ? y : x));
+    weights[0] = hat(miss), weights[1] = hat(miss + slope);
+    weights[2] = hat(miss - 1), weights[3] = hat(miss + slope - 1);
+    if (!along_x) exchange(weights[1], weights[2]);
   }
 };
 #else
 using View = Pose<float>;
 
-template <bool ALONG_X>
-struct Pair {
-  const View& pose;
-  const float x, y;
+struct alignas(16) Record {
+  float at_x, at_y, step_x, step_y;
 
-  TT_INLINE void operator()(float u, const Grid& g, float* weights) const {
-    Sampling::Samples<float> samples(pose.flat_ray(g, u, 0), g);
-    Vec<float> step = samples.step, p = {samples.at.x - x, samples.at.y - y, 0};
-#if MODEL == JOSEPH
-    for (int k = 0; k < 2; ++k, (ALONG_X ? p.x : p.y) -= 1) {
-      weights[k] =
-          hat(samples.axis ? fmaf(-p.y * step.y, step.x, p.x) : fmaf(-p.x * step.x, step.y, p.y));
-    }
-#else
-    if (!ALONG_X) exchange(step.x, step.y), exchange(p.x, p.y);
-    const float per_step = reciprocal(float(g.step) * float(g.step));
-    const float middle = -per_step * fmaf(p.x - 0.5f, step.x, p.y * step.y);
-    const float half = per_step * (1.5f * fabsf(step.x) + fabsf(step.y));
-    weights[0] = weights[1] = 0;
+  TT_INLINE Record(const View& pose, const Grid& g, int u) {
+    const Sampling::Samples<float> samples(ray_of(pose, g, u, 0), g);
+    at_x = samples.at.x, at_y = samples.at.y, step_x = samples.step.x, step_y = samples.step.y;
+  }
+
+  // A sample that sees the square is within 1.5 of its middle along x and along y.
+  TT_INLINE void weigh(float x, float y, const Grid&, float* weights) const {
+    x = at_x - x, y = at_y - y;
+    const bool along_x = fabsf(step_x) >= fabsf(step_y);
+    const float period = reciprocal(along_x ? step_x : step_y);
+    const float middle = (0.5f - (along_x ? x : y)) * period, half = 1.5f * fabsf(period);
+    for (int cell = 0; cell < 4; ++cell) weights[cell] = 0;
 #pragma unroll 1
     for (float k = ceilf(middle - half); k < middle + half; k += 1) {
-      const float along = fmaf(k, step.x, p.x), across = hat(fmaf(k, step.y, p.y));
-      weights[0] += hat(along) * across, weights[1] += hat(along - 1) * across;
+      const float own_x = fmaf(k, step_x, x), own_y = fmaf(k, step_y, y);
+      for (int cell = 0; cell < 4; ++cell) {
+        weights[cell] += hat(cell % 2 ? own_x - 1 : own_x) * hat(cell / 2 ? own_y - 1 : own_y);
+      }
     }
-#endif
   }
 };
 #endif
@@ -99,52 +157,29 @@ struct Pair {
 struct Local {
   Window window;
   Affine<float> scale;
-  View view;
-  bool along_x;
+  const View* view;
 
   TT_INLINE void fill(const Pose<float>& pose, const View& rays, Vec<float> start, const Grid& g) {
-    const Affine<float> column = pose.column.from(start);
-    scale = pose.scale.from(start), view = rays;
-    const Affine<float> across =
-        shifted(column, scale, column.flat(8, 8) * reciprocal(scale.flat(8, 8)));
-    along_x = fabsf(across.x) < fabsf(across.y);
-    window = Window::of<1>(column, scale, Pixels::columns(g),
-                           {REACH + 0.5f * along_x, REACH + 0.5f * !along_x, 0}, g);
+    const Outlook<1> outlook(pose, start, g);
+    scale = outlook.scale, view = &rays;
+    window = Window::of<1>(outlook.column, scale, outlook.columns, {REACH + 0.5f, REACH + 0.5f, 0}, g);
   }
 
-  TT_INLINE void gather(const Pack* tile, Vec<float> own, Vec<float> first, const Grid& g,
-                        Pack (*sum)[PACKS]) const {
-    const float x = first.x + own.x, y = first.y + own.y;
-    if (along_x) {
-      pairs<true>(tile, own, x, y, g, sum);
-    } else {
-      pairs<false>(tile, own, x, y, g, sum);
-    }
+  // Writes the record of a ray in a tile. Far beyond its sides, a curved panel has no rays.
+  TT_INLINE void prepare(int u, const Grid& g, Pack* ray) const {
+    *reinterpret_cast<Record*>(ray + PITCH - RECORD) = Record(*view, g, clamp(u, 0, g.nu - 1));
   }
 
-  template <bool ALONG_X>
-  TT_INLINE void pairs(const Pack* tile, Vec<float> own, float x, float y, const Grid& g,
-                       Pack (*sum)[PACKS]) const {
-    const Pair<ALONG_X> both[2] = {{view, x, y}, {view, ALONG_X ? x : x + 1, ALONG_X ? y + 1 : y}};
-    const Pack* rays[2];
-    float columns[2];
-    for (int i = 0; i < 2; ++i) {
-      const float middle_x = own.x + (ALONG_X ? 0.5f : i), middle_y = own.y + (ALONG_X ? i : 0.5f);
-      const int start = ceiling(window.start.flat(middle_x, middle_y),
-                                reciprocal(scale.flat(middle_x, middle_y)));
-      rays[i] = tile + start * PITCH, columns[i] = window.first + start;
-    }
+  TT_INLINE void gather(const Pack* tile, Cell own, Vec<float> first, bool, const Grid& g,
+                        Sums& sums) const {
+    const float x = own.x + 0.5f, y = own.y + 0.5f;
+    const Pack* ray = tile + ceiling(window.start.flat(x, y), reciprocal(scale.flat(x, y))) * PITCH;
 #pragma unroll 1
-    for (int left = window.taps; left > 0; --left) {
-      for (int i = 0; i < 2; ++i) {
-        float weights[2];
-        both[i](columns[i], g, weights);
-        for (int p = 0; p < PACKS; ++p) {
-          const Pack pack = rays[i][p];
-          for (int k = 0; k < 2; ++k) sum[ALONG_X ? 2 * i + k : 2 * k + i][p].add(pack, weights[k]);
-        }
-        rays[i] += PITCH, columns[i] += 1;
-      }
+    for (int left = window.taps; left > 0; --left, ray += PITCH) {
+      const Record record = *reinterpret_cast<const Record*>(ray + PITCH - RECORD);
+      float weights[4];
+      record.weigh(first.x + own.x, first.y + own.y, g, weights);
+      if (!SKIP || weights[0] + weights[1] + weights[2] + weights[3] > 0) add_ray(ray, weights, sums);
     }
   }
 };

@@ -1,84 +1,109 @@
 // The exact transpose of upright/forward.cu, or of Joseph's model on such a scan, as a gather: no
-// atomics, the same bits on every run. Constants: MODEL; SLICES a lane; TILE_X and TILE_Y warps a
+// atomics, the same bits on every run. Constants: MODEL; WIDTH; SLICES a lane; TILE_X and TILE_Y warps a
 // block; PATCH.
 //
 // A warp owns 32 SLICES slices of one column of voxels. Its lanes first try 32 pairs of a view and
 // a detector column, one each, and queue those whose line crosses the cell; then every lane sums,
 // for each of its slices, the few rays of that column that can pass through it.
 //
-// Projections are [view][u][v], so lanes read neighbours. Blocks are taken in squares of
+// Projections are packs in [view][u][v], so lanes read neighbours. Blocks are taken in squares of
 // PATCH x PATCH, whose shadows share L2.
 #include "../pencil.h"
+#include "../sharing.h"
 #include "../transpose.h"
 
 using namespace tt;
 
 // Lays the projections out by column, each ray times its length in a slab.
-extern "C" __global__ void weigh_columns(const float* __restrict__ projections, float* columns,
-                                         const Pencil* __restrict__ pencils, Grid g) {
+extern "C" __global__ void weigh_columns(const float* __restrict__ projections, Pack* columns,
+                                         const Pencil* __restrict__ pencils, Grid g,
+                                         Sharing sharing) {
   transpose(columns, g.nv, g.nu, [&](Long image, int v, int u) {
-    const unsigned item = unsigned(image) / g.views, view = unsigned(image) % g.views;
-    const Pencil& pencil = pencils[g.first_view(item) + view];
-    float unit = Line(pencil, g, u).unit(g, (v - pencil.level_row) * pencil.dz_per_v);
-    return projections[(image * g.nv + v) * g.nu + u] * unit;
+    const Group group(sharing, unsigned(image) / g.views);
+    const int walk = unsigned(image) % g.views;
+    const Pencil& pencil = pencils[group.first_walk + walk];
+    Pack rays;
+    for (int lane = 0; lane < WIDTH; ++lane) {
+      const Long own = group.image(pencils, walk, lane);
+      rays.item[lane] = own < 0 ? 0 : projections[(own * g.nv + v) * g.nu + u];
+    }
+    return rays.times(Line(pencil, g, u).unit(g, (v - pencil.level_row) * pencil.dz_per_v));
   });
 }
 
 // One detector column's passage through the cell. The ray that is a rows from the level row is
 // a h above the source, where h runs from `near` to `near + span` across the cell.
 struct alignas(16) Passage {
-  const float* rays;                                 // the column, less MAGIC_BITS
-  int taps;                                          // rays that can meet one slice
+  const Pack* rays;  // the column, less MAGIC_BITS
+  unsigned runs : 8;   // a bit for each run of 32 slices that the panel sees
+  unsigned taps : 24;  // rays that can meet one slice
   float last_start;                                  // nv - taps
   float start_at, start_per_z, source_z, level_row;  // the first tap, as a share of last_start
   float inverse_span, entry, share, middle;  // entry = -near / span; middle = near + span / 2
 };
 
-// TAPS is 0 where their number is not known at compile time.
-template <int TAPS>
-TT_INLINE void gather(const Passage& p, float bottom, float* sum) {
+// TAPS is 0 where their number is not known at compile time. ALL says that every run is seen.
+template <int TAPS, bool ALL>
+TT_INLINE void gather(const Passage& p, float bottom, Pack* sums) {
   bottom -= p.source_z;  // exact, as source_z is rounded to allow
+#pragma unroll
   for (int s = 0; s < SLICES; ++s) {
+    if (!ALL && !(p.runs >> s & 1)) continue;
     float z = bottom + 32 * s;
     float start = __fmaf_ru(unit_fma(z, p.start_per_z, p.start_at), p.last_start, MAGIC);
-    const float* rays = p.rays + __float_as_int(start);
-    float row = (start - MAGIC) - p.level_row, total = 0;
+    const Pack* rays = p.rays + __float_as_int(start);
+    const float row = (start - MAGIC) - p.level_row;
+    Pack total = {};
 #pragma unroll(TAPS ? TAPS : 1)
-    for (int tap = 0; tap < (TAPS ? TAPS : p.taps); ++tap) {
+    for (int tap = 0; tap < (TAPS ? TAPS : int(p.taps)); ++tap) {
 #if MODEL == JOSEPH
       const float miss = fmaf(row, p.middle, -0.5f) - z;
-      total = fmaf(hat(tap ? fmaf(tap, p.middle, miss) : miss), __ldg(rays + tap), total);
+      const float weight = hat(tap ? fmaf(tap, p.middle, miss) : miss);
 #else
       // The shares of the passage before the ray meets each face. For a level ray on a face one is
       // NaN, which saturates to 0: such a ray belongs to the upper slice.
       const float lower = z * p.inverse_span, upper = fmaf(z, p.inverse_span, p.inverse_span);
       const float period = reciprocal(tap ? row + tap : row);
-      const float inside = unit_fma(upper, period, p.entry) - unit_fma(lower, period, p.entry);
-      total = fmaf(fabsf(inside), __ldg(rays + tap), total);
+      const float weight =
+          fabsf(unit_fma(upper, period, p.entry) - unit_fma(lower, period, p.entry));
 #endif
+      if (WIDTH == 1) {
+        total.add(rays[tap].load(), weight);
+      } else if (!SKIP || TAPS < 2 || tap + 1 < TAPS || weight > 0) {  // the last tap often misses
+        sums[s].add(rays[tap].load(), weight * p.share);
+      }
     }
-    sum[s] = fmaf(p.share, total, sum[s]);
+    if (WIDTH == 1) sums[s].add(total, p.share);
   }
 }
 
-// `reach` bounds the number of detector columns that cross one cell in one view.
-extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, 24 / (TILE_X * TILE_Y))
-    upright_adjoint(const float* __restrict__ columns, float* volumes,
-                    const Pencil* __restrict__ pencils, Grid g, int reach) {
+template <bool ALL>
+TT_INLINE void gather(const Passage& p, float bottom, Pack* sums) {
+  if (p.taps == 2) {
+    gather<2, ALL>(p, bottom, sums);
+  } else if (p.taps == 1) {
+    gather<1, ALL>(p, bottom, sums);
+  } else if (p.taps == 3) {
+    gather<3, ALL>(p, bottom, sums);
+  } else if (MODEL == JOSEPH && p.taps == 4) {
+    gather<4, ALL>(p, bottom, sums);
+  } else if (MODEL == JOSEPH && p.taps == 5) {
+    gather<5, ALL>(p, bottom, sums);
+  } else {
+    gather<0, ALL>(p, bottom, sums);
+  }
+}
+
+// Adds every walk to a warp's slices of one cell.
+TT_INLINE void gather_walks(const Pack* columns, const Pencil* pencils, const Grid& g, int reach,
+                            Cell cell, int first_slice, Pack* sums) {
   __shared__ Passage queues[TILE_Y][TILE_X][32];
   Passage* queue = queues[threadIdx.z][threadIdx.y];
   const int lane = threadIdx.x;
-  Digits block;
-  int x = block.next(PATCH) * TILE_X + threadIdx.y, y = block.next(PATCH) * TILE_Y + threadIdx.z;
-  x += block.next(ceil_div(g.nx, PATCH * TILE_X)) * PATCH * TILE_X;
-  y += block.next(ceil_div(g.ny, PATCH * TILE_Y)) * PATCH * TILE_Y;
-  const int first_slice = block.next(ceil_div(g.nz, 32 * SLICES)) * 32 * SLICES;
-  if (x >= g.nx || y >= g.ny) return;
-  pencils += g.first_view(block.rest);
-  const float cell_x = x - g.nx / 2, cell_y = y - g.ny / 2;
+  const float cell_x = cell.x - g.nx / 2, cell_y = cell.y - g.ny / 2;
   const float bottom = first_slice + g.bottom, height = min(32 * SLICES, g.nz - first_slice);
+  constexpr unsigned EVERY_RUN = (1 << SLICES) - 1;
 
-  float sum[SLICES] = {};
   int view = lane / reach, column = lane % reach;
   for (int pairs = g.views * reach; pairs > 0; pairs -= 32) {
     const Pencil pencil = pencils[min(view, g.views - 1)];
@@ -107,17 +132,19 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, 24 / (TILE_X 
     const float half =
         0.5f * (slices + steepest * span) * rows_per_z + 1e-3f + 1e-6f * (g.nv + steepest);
     const float start_at = pencil.level_row + 0.5f * rows_per_z - half;
-    const bool on_panel = start_at + low * rows_per_z < g.nv &&
-                          start_at + (low + height) * rows_per_z + 2 * half > -1;
+    // The slices of these whose taps meet the panel are from `lowest` to `highest`.
+    const float lowest = fmaxf((-1 - start_at - 2 * half) * middle - low, 0),
+                highest = fminf((g.nv - start_at) * middle - low, height - 1);
 
-    const bool kept = view < g.views && u <= last && share > 1e-15f && on_panel;
+    const bool kept = view < g.views && u <= last && share > 1e-15f && lowest <= highest;
     const unsigned ballot = __ballot_sync(WARP, kept);
     if (kept) {
       const int taps = min(int(2 * half) + 1, g.nv);
       const float scale = reciprocal(max(g.nv - taps, 1)), inverse_span = reciprocal(span);
-      const float* rays = columns + ((Long(block.rest) * g.views + view) * g.nu + u) * g.nv;
-      queue[rank(ballot, lane)] = {rays - MAGIC_BITS,
-                                   taps,
+      const unsigned runs = (2 << int(highest) / 32) - (1 << int(lowest) / 32);
+      queue[rank(ballot, lane)] = {columns + (Long(view) * g.nu + u) * g.nv - MAGIC_BITS,
+                                   runs,
+                                   unsigned(taps),
                                    float(g.nv - taps),
                                    start_at * scale,
                                    rows_per_z * scale,
@@ -131,27 +158,37 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y, 24 / (TILE_X 
     __syncwarp();
     for (int next = 0; next < __popc(ballot); ++next) {
       const Passage passage = queue[next];
-      if (passage.taps == 2) {
-        gather<2>(passage, bottom + lane, sum);
-      } else if (passage.taps == 1) {
-        gather<1>(passage, bottom + lane, sum);
-      } else if (passage.taps == 3) {
-        gather<3>(passage, bottom + lane, sum);
-      } else if (MODEL == JOSEPH && passage.taps == 4) {
-        gather<4>(passage, bottom + lane, sum);
-      } else if (MODEL == JOSEPH && passage.taps == 5) {
-        gather<5>(passage, bottom + lane, sum);
+      if (SLICES == 1 || passage.runs == EVERY_RUN) {
+        gather<true>(passage, bottom + lane, sums);
       } else {
-        gather<0>(passage, bottom + lane, sum);
+        gather<false>(passage, bottom + lane, sums);
       }
     }
     __syncwarp();
     view += 32 / reach, column += 32 % reach;
     if (column >= reach) view += 1, column -= reach;
   }
+}
 
-  for (int s = 0; s < SLICES; ++s) {
-    int z = first_slice + 32 * s + lane;
-    if (z < g.nz) volumes[((Long(block.rest) * g.nz + z) * g.ny + y) * g.nx + x] = sum[s];
-  }
+// `reach` bounds the number of detector columns that cross one cell in one view.
+extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y,
+                                             TT_RESIDENT(BLOCKS) * 8 / (TILE_X * TILE_Y))
+    upright_adjoint(const Pack* __restrict__ columns, float* volumes,
+                    const Pencil* __restrict__ pencils, Grid g, Sharing sharing, int reach) {
+  const Sector sector(g, sharing);
+  Digits block;
+  Cell own;
+  own.x = block.next(PATCH) * TILE_X + threadIdx.y;
+  own.y = block.next(PATCH) * TILE_Y + threadIdx.z;
+  own.x += block.next(ceil_div(sector.nx, PATCH * TILE_X)) * PATCH * TILE_X;
+  own.y += block.next(ceil_div(sector.ny, PATCH * TILE_Y)) * PATCH * TILE_Y;
+  const int first_slice = block.next(ceil_div(g.nz, 32 * SLICES)) * 32 * SLICES;
+  if (!sector.owns(own, g, sharing)) return;
+  pencils += Group(sharing, block.rest).first_walk;
+  columns += Long(block.rest) * g.views * g.nu * g.nv;
+  backproject_column<SLICES, 32>(
+      volumes, block.rest, own, first_slice + threadIdx.x, g, sharing,
+      [&](int quarters, Pack* sums) {
+        gather_walks(columns, pencils, g, reach, own.turned(quarters, g.nx, g.ny), first_slice, sums);
+      });
 }

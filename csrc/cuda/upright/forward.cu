@@ -1,10 +1,10 @@
 // Siddon's forward projection for a cone beam on an upright panel, whose rays share one xy path
 // a column. Constants: those of rows.h.
 //
-// A warp owns 32 RAYS rows of one column. Its lanes first work out 32 slabs of the path, one each,
-// and queue the cells; then every lane takes its rays through the queue. Over a short run of slabs
-// a ray can cross only the nearest z face, so it blends the same two slices throughout, and the
-// inner loop has no branch and no index arithmetic.
+// The threads of a column first work out LANES slabs of its path, one each, and queue the cells;
+// then every thread takes its rays through the queue. Over a short run of slabs a ray can cross only
+// the nearest z face. So it takes one load a cell, from the slice in which it enters that cell, and
+// one more after the run, for the rest of the cell in which it crossed.
 //
 // The volume is [y][x][pitch], with slice 0 at index 2 and at least two zeros after the last.
 #include "../pencil.h"
@@ -12,13 +12,11 @@
 
 using namespace tt;
 
-struct Four {
-  float slices[4];
-};
+constexpr int CELLS_AT_ONCE = UNROLL;
 
-struct alignas(16) Cell {
-  unsigned start;  // of its column of voxels, in units of four floats
-  float middle, share, inverse_share;
+struct alignas(8) Visit {
+  unsigned column;  // where the cell's voxels begin
+  float share;      // of a slab that the path spends in the cell
 };
 
 // Narrows a track to the slabs in which some ray between two rows lies between two heights. The
@@ -36,45 +34,64 @@ TT_INLINE void narrow(Track& track, float source, float per_row, float lowest_ro
   track.end = least < most ? min(track.end, __float2int_ru(fmaxf(a, b))) : -track.slabs;
 }
 
-extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, 32 / (COLUMNS * VIEWS))
-    upright_forward(const float* __restrict__ volumes, float* projections,
-                    const Pencil* __restrict__ pencils, Grid g, int pitch) {
-  __shared__ Cell queues[VIEWS][COLUMNS][64];
-  Cell* queue = queues[threadIdx.z][threadIdx.y];
+// A ray in a run of slabs.
+struct Run {
+  unsigned before, after;  // its slices on either side of the face
+  unsigned crossed;        // the last column that it entered before the face
+  // Slabs to go to the face. It stops at the first value below zero, which is what the ray still
+  // owes in `crossed`. A ray that begins the run past the face has -0.
+  float left;
+
+  TT_INLINE void visit(const Pack* volume, Visit cell, Pack& sum) {
+    const unsigned bits = __float_as_uint(left);  // as such, greater than any share if negative
+    const bool ahead = int(bits) >= 0;
+    if (ahead) crossed = cell.column, left -= cell.share;
+    sum.add(volume[cell.column + (ahead ? before : after)].load(),
+            __uint_as_float(min(bits, __float_as_uint(cell.share))));
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(LANES * COLUMNS * VIEWS,
+                                             TT_RESIDENT(BLOCKS) * 256 / (LANES * COLUMNS * VIEWS))
+    upright_forward(const Pack* __restrict__ volumes, float* projections,
+                    const Pencil* __restrict__ pencils, Grid g, Sharing sharing, int pitch) {
+  __shared__ Visit queues[VIEWS][COLUMNS][2 * LANES + 2];  // two more keep neighbours off one bank
+  Visit* queue = queues[threadIdx.z][threadIdx.y];
   const int lane = threadIdx.x;
   const OwnRows own(g);
+  if (!own.block_exists(g)) return;
   const int first_row = own.first_row;
 
-  const Pencil pencil = pencils[g.first_view(own.item) + min(own.view, g.views - 1)];
-  const Line line(pencil, g, own.u);
+  const Pencil pencil = own.view(pencils, g, sharing);
+  const Line line(pencil, g, min(own.u, g.nu - 1));
   Track track(line, g);
   const float source = line.along_x ? pencil.source_x : pencil.source_y;
   const float per_row = pencil.dz_per_v / (line.along_x ? line.major : -line.major);
   const float lowest_row = first_row - pencil.level_row,
-              highest_row = min(first_row + 32 * RAYS, g.nv) - 1 - pencil.level_row;
+              highest_row = min(first_row + LANES * RAYS, g.nv) - 1 - pencil.level_row;
   const float steepest = fmaxf(fabsf(lowest_row), fabsf(highest_row));
-  const int run = max(1, int(fminf(0.99f / fabsf(steepest * per_row), 32)));
+  const int longest = max(1, int(fminf(0.99f / fabsf(steepest * per_row), LANES)));
+  const int run = ceil_div(LANES, ceil_div(LANES, longest));
 
   // Heights are scaled to 0 and 1 at the faces one slice beyond the volume, as in Track.
   const float faces = g.nz + 2, lowest = g.bottom - 1;
   const float source_height = (pencil.source_z - lowest) / faces;
   narrow(track, source, per_row, lowest_row, highest_row, lowest - pencil.source_z,
          lowest + faces - pencil.source_z);
-  const float* below_lowest = volumes + own.item * g.ny * g.nx * pitch;
-  const float* by_face = settled(below_lowest - int(lowest) - MAGIC_BITS);
-  float sum[RAYS], rise[RAYS], period[RAYS], sign[RAYS];
+  const Pack* volume = settled(volumes + Long(own.place) * g.ny * g.nx * pitch);
+  Pack sums[RAYS] = {};
+  float rise[RAYS], period[RAYS];
   for (int r = 0; r < RAYS; ++r) {
-    float slope = (own.row(r) - pencil.level_row) * per_row;
-    sum[r] = 0;
-    rise[r] = slope / faces;
-    period[r] = 1 / fabsf(slope);
-    sign[r] = copysignf(1, slope);
+    // Adding zero makes -0 positive, so that a level ray counts as rising.
+    const float slope = __fadd_rn((own.row(r) - pencil.level_row) * per_row, 0);
+    rise[r] = slope / faces, period[r] = 1 / slope;
   }
 
-  for (int group = 0; group < max(g.nx, g.ny); group += 32) {
+  for (int group = 0; group < max(g.nx, g.ny); group += LANES) {
     __syncthreads();
     const int first = group - track.slabs / 2;
-    if (!own.exists || first >= track.end || first + 32 <= track.first) continue;
+    const bool meets = own.exists && first < track.end && first + LANES > track.first;
+    if (!__any_sync(WARP, meets)) continue;
 
     const float i = first + lane, face = track.nearest_face(i) - MAGIC;
     const float split = line.before(i, face);
@@ -84,51 +101,49 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS, 32 / (COLUMNS
     unsigned ballots[2];
     for (int k = 0; k < 2; ++k) {
       cells[k] = int(face) + track.cells / 2 - (line.rises() ? 1 - k : k);
-      kept[k] =
-          shares[k] > 1e-30f && unsigned(cells[k]) < track.cells && group + lane < track.slabs;
-      ballots[k] = __ballot_sync(WARP, kept[k]);
+      kept[k] = meets && shares[k] > 1e-30f && unsigned(cells[k]) < track.cells &&
+                group + lane < track.slabs;
+      ballots[k] = OwnRows::ballot(kept[k]);
     }
     int place = rank(ballots[0], lane) + rank(ballots[1], lane);
     for (int k = 0; k < 2; ++k) {
       unsigned x = line.along_x ? group + lane : cells[k],
                y = line.along_x ? cells[k] : group + lane;
-      if (kept[k]) {
-        queue[place++] = {(y * g.nx + x) * (pitch / 4), lane + 0.5f * (split + k), shares[k],
-                          reciprocal(shares[k])};
-      }
+      if (kept[k]) queue[place++] = {(y * g.nx + x) * pitch, shares[k]};
     }
+    // Where the first cell of the queue begins: the line may enter the volume among these slabs.
+    const float entry = __shfl_sync(WARP, kept[0] ? lane : lane + split,
+                                    __ffs(ballots[0] | ballots[1]) - 1, LANES);
     __syncwarp();
 
     const float distance = first - source;
     int next = 0;
-    for (int slab = 0; slab < 32; slab += run) {
-      const int last = min(slab + run, 32), end = rank(ballots[0], last) + rank(ballots[1], last);
-      const float middle = distance + 0.5f * (slab + last);
-      const Four* below[RAYS];
-      float crossing[RAYS];  // where the ray meets its face, in slabs from `first`, times its sign
+    for (int slab = 0; slab < LANES; slab += run) {
+      const int last = min(slab + run, LANES);
+      const int end = rank(ballots[0], last) + rank(ballots[1], last);
+      const float middle = distance + 0.5f * (slab + last), begin = distance + fmaxf(slab, entry);
+      Run rays[RAYS];
       for (int r = 0; r < RAYS; ++r) {
-        float z = fmaf(unit_fma(middle, rise[r], source_height), faces, MAGIC + lowest);
-        below[r] = settled(reinterpret_cast<const Four*>(by_face + __float_as_int(z)));
-        crossing[r] = fmaf((z - MAGIC) - pencil.source_z, period[r], -sign[r] * distance);
+        const float z = fmaf(unit_fma(middle, rise[r], source_height), faces, MAGIC);
+        const unsigned below = __float_as_int(z) - MAGIC_BITS, falls = period[r] < 0;
+        // A level ray on the face gets NaN, and so is past it: it belongs to the upper slice.
+        const float left = fmaf((z + (lowest - MAGIC)) - pencil.source_z, period[r], -begin);
+        rays[r] = {below + falls, below + 1 - falls, 0, left > 0 ? left : -0.f};
       }
-#pragma unroll 2
+#pragma unroll CELLS_AT_ONCE
       for (; next < end; ++next) {
-        const Cell cell = queue[next];
-        for (int r = 0; r < RAYS; ++r) {
-          const float* pair = below[r][cell.start].slices;
-          float lower = __ldg(pair), upper = __ldg(pair + 1);
-          // NaN, for a level ray on the face, saturates to 0: such a ray belongs to the upper
-          // slice.
-          float under =
-              unit_fma(fmaf(-sign[r], cell.middle, crossing[r]), cell.inverse_share, 0.5f);
-          sum[r] = fmaf(cell.share, fmaf(under, lower - upper, upper), sum[r]);
-        }
+        const Visit cell = queue[next];
+        for (int r = 0; r < RAYS; ++r) rays[r].visit(volume, cell, sums[r]);
+      }
+      for (int r = 0; r < RAYS; ++r) {
+        const Run& ray = rays[r];
+        if (ray.left < 0) sums[r].add(volume[ray.crossed + ray.after].load(), -ray.left);
       }
     }
   }
 
   for (int r = 0; r < RAYS; ++r) {
-    const float dz = (own.row(r) - pencil.level_row) * pencil.dz_per_v;
-    own.store(projections, g, r, 0, sum[r] * line.unit(g, dz));
+    sums[r] = sums[r].times(line.unit(g, (own.row(r) - pencil.level_row) * pencil.dz_per_v));
   }
+  own.store<1>(sums, projections, pencils, g, sharing);
 }

@@ -1,34 +1,59 @@
-// How the forward kernels for upright panels share out the pixels. Constants: RAYS a lane; COLUMNS
-// and VIEWS a block; SWEEP.
+// How the forward kernels for upright panels share out the pixels. Constants: WIDTH; LANES threads
+// along a column, with RAYS each; COLUMNS and VIEWS a block; SWEEP.
 //
-// A warp owns 32 RAYS rows of `span` detector columns. The warps of a block keep in step to share
-// L1, and SWEEP blocks of neighbouring views start together to share L2.
+// A warp, or half of one, owns LANES x RAYS rows of `span` detector columns. The warps of a block
+// keep in step to share L1, and SWEEP blocks of neighbouring views start together to share L2.
 #pragma once
 
-#include "../device.h"
+#include "../sharing.h"
 
 namespace tt {
 
 struct OwnRows {
-  Long item;
-  int view, u, first_row;
+  unsigned place;  // of the group
+  int walk, u, first_row;
   bool exists;
 
   TT_INLINE OwnRows(const Grid& g, int span = 1) {
     Digits block;
-    view = block.next(SWEEP) * VIEWS + threadIdx.z;
+    walk = block.next(SWEEP) * VIEWS;
     u = (block.next(ceil_div(g.nu, COLUMNS * span)) * COLUMNS + threadIdx.y) * span;
-    view += block.next(ceil_div(g.views, SWEEP * VIEWS)) * SWEEP * VIEWS;
-    first_row = block.next(ceil_div(g.nv, 32 * RAYS)) * 32 * RAYS;
-    item = block.rest;
-    exists = u < g.nu && view < g.views;
+    walk += block.next(ceil_div(g.views, SWEEP * VIEWS)) * SWEEP * VIEWS + threadIdx.z;
+    first_row = block.next(ceil_div(g.nv, LANES * RAYS)) * LANES * RAYS;
+    place = block.rest;
+    exists = u < g.nu && walk < g.views;
   }
 
-  TT_INLINE int row(int ray) const { return first_row + 32 * ray + threadIdx.x; }
+  TT_INLINE bool block_exists(const Grid& g) const { return walk - int(threadIdx.z) < g.views; }
+  TT_INLINE int row(int ray) const { return first_row + LANES * ray + threadIdx.x; }
 
-  TT_INLINE void store(float* projections, const Grid& g, int ray, int column, float value) const {
-    if (exists && row(ray) < g.nv && u + column < g.nu) {
-      projections[((item * g.views + view) * g.nv + row(ray)) * g.nu + u + column] = value;
+  template <class View>
+  TT_INLINE const View& view(const View* table, const Grid& g, const Sharing& sharing) const {
+    return table[Group(sharing, place).first_walk + min(walk, g.views - 1)];
+  }
+
+  // The votes of the threads that share these columns.
+  static TT_INLINE unsigned ballot(bool vote) {
+    const unsigned all = __ballot_sync(WARP, vote);
+    return LANES == 32 ? all : all >> (threadIdx.y * LANES % 32) & (WARP >> (32 - LANES));
+  }
+
+  // `sums` is [ray][ACROSS].
+  template <int ACROSS, class View>
+  TT_INLINE void store(const Pack* sums, float* projections, const View* table, const Grid& g,
+                       const Sharing& sharing) const {
+    if (!exists) return;
+    const Group group(sharing, place);
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; ++lane) {
+      const Long image = group.image(table, walk, lane);
+#pragma unroll
+      for (int i = 0; i < RAYS * ACROSS; ++i) {
+        const int v = row(i / ACROSS), column = u + i % ACROSS;
+        if (image >= 0 && v < g.nv && column < g.nu) {
+          put(projections + (image * g.nv + v) * g.nu + column, sums[i].item[lane], sharing.adds);
+        }
+      }
     }
   }
 };

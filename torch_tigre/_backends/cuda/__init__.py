@@ -20,7 +20,7 @@ _LARGE = 1 << 22  # voxels. A pass over fewer than this takes no longer than a l
 
 
 class Family(Protocol):
-    def serves(self, bounds: Bounds, model: Model, shared: int, in_parts: bool) -> bool:
+    def serves(self, bounds: Bounds, model: Model, shared: int) -> bool:
         """Whether it may take a scan within these bounds, if a block may have `shared` bytes."""
 
     def to_projections(self, call: Call) -> None: ...
@@ -34,16 +34,16 @@ class Family(Protocol):
 TUNED: dict[str, Family] = {"planar": planar, "upright": upright, "oblique": oblique}  # best first
 
 
-def family_of(scan: Scan, model: Model, dtype: torch.dtype, shared: int, in_parts: bool) -> Family:
-    """Parts get the whole's, unless the whole is too large to index: they keep to `most_slices`."""
-    return scan.derived(_family, model, shared, in_parts) if dtype == torch.float32 else generic
+def family_of(scan: Scan, model: Model, dtype: torch.dtype, shared: int) -> Family:
+    """The family for a scan, and for any part of it."""
+    return scan.derived(_family, model, shared) if dtype == torch.float32 else generic
 
 
-def _family(scan: Scan, model: Model, shared: int, in_parts: bool) -> Family:
+def _family(scan: Scan, model: Model, shared: int) -> Family:
     (_, ny, nx), (nv, nu) = scan.volume_shape, scan.panel_shape
-    # The tuned kernels take flat panels, and count within a slice or a view in 32 bits. A slice has
-    # a margin of 2, and the planar kernels keep two copies of four packs of it.
-    if scan.layout.curved or max((nx + 4) * (ny + 4) * 8, nu * max(nv, 4)) >= 2**31:
+    # The tuned kernels count within a slice or a view in 32 bits. A slice has a margin of 2,
+    # and the planar kernels keep two copies of four packs of it.
+    if max((nx + 4) * (ny + 4) * 8, nu * max(nv, 4)) >= 2**31:
         return generic
     # They also begin with a pass over the whole volume, which few rays would not repay.
     voxels = math.prod(scan.volume_shape)
@@ -51,14 +51,12 @@ def _family(scan: Scan, model: Model, shared: int, in_parts: bool) -> Family:
     if model.follows_rays and visits <= voxels and voxels >= _LARGE:
         return generic
     bounds = bounds_of(scan)
-    return (
-        generic if bounds is None else bounds.derived(_first_that_serves, model, shared, in_parts)
-    )
+    return generic if bounds is None else bounds.derived(_first_that_serves, model, shared)
 
 
-def _first_that_serves(bounds: Bounds, model: Model, shared: int, in_parts: bool) -> Family:
+def _first_that_serves(bounds: Bounds, model: Model, shared: int) -> Family:
     families = (family for name, family in TUNED.items() if name in model.tuned)
-    return next((f for f in families if f.serves(bounds, model, shared, in_parts)), generic)
+    return next((f for f in families if f.serves(bounds, model, shared)), generic)
 
 
 def _call(
@@ -78,7 +76,7 @@ def run(
     call = _call(scan, model, source, target, part)
     if scan.layout.beam == "rays":
         return (ray_list.to_volume if to_volume else ray_list.to_integrals)(call)
-    family = family_of(scan, model, source.dtype, call.launch.limits.shared, part is not None)
+    family = family_of(scan, model, source.dtype, call.launch.limits.shared)
     (family.to_volume if to_volume else family.to_projections)(call)
     call.spoil_unusable(to_volume)
 

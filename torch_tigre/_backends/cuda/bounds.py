@@ -19,6 +19,7 @@ TOO_MANY = 1 << 20  # pixels, for any shared memory
 # times as long as wide, and a source as near as the kernels allow, keep that under 1%.
 _BETWEEN_SAMPLES = 1.02
 _MOST_OBLONG = 4
+_MOST_CURL = 0.3  # the tangent up to which `Curl` of csrc/cuda/arc.h is within float32's rounding
 
 
 class Bounds(Deriving):
@@ -27,6 +28,7 @@ class Bounds(Deriving):
     Attributes:
         origin, direction: (views, 3, 3): at the panel's centre, for each column, for each row.
         column, row, scale, depth: (views, 4): affine functions of a point.
+        bend, lift: (views,): those of a curved panel, or else zeros.
         margin: a factor on each bound, for views that may lie between these.
     """
 
@@ -36,7 +38,8 @@ class Bounds(Deriving):
         self.volume_shape, self.panel_shape = scan.volume_shape, scan.panel_shape
         self.origin = poses[:, tables.ORIGIN].reshape(-1, 3, 3)
         self.direction = poses[:, tables.DIRECTION].reshape(-1, 3, 3)
-        self.start = poses[:, tables.START]
+        self.start, self.curved = poses[:, tables.START], scan.layout.curved
+        self.bend, self.lift = poses[:, tables.BEND], poses[:, tables.LIFT]
         self.column, self.row = poses[:, tables.COLUMN], poses[:, tables.ROW]
         self.scale, self.depth = poses[:, tables.SCALE], poses[:, tables.DEPTH]
         self._derived = {}
@@ -63,7 +66,13 @@ def is_upright(b: Bounds, model: Model) -> bool:
     # left side over the right is the angle that a pixel spans at the source, in radians.
     (p, q, r), (s, t, _) = b.column.T[:3], b.scale.T[:3]
     narrow = b.margin * (s * s + t * t) <= 0.2 * np.abs(p * t - q * s)
+    narrow &= b.bend <= 0.1  # which keeps two columns within the range of `Curl`
     return bool(narrow.all() and np.abs(r).max() + np.abs(b.depth[:, 2]).max() < 1e-15)
+
+
+def _change(a: np.ndarray, sideways: float, up: float) -> np.ndarray:
+    """The most that an affine function changes over such a step."""
+    return sideways * np.hypot(a[:, 0], a[:, 1]) + up * np.abs(a[:, 2])
 
 
 def window(b: Bounds, slices: int, reach: float, reach_z: float) -> tuple[int, int]:
@@ -78,14 +87,14 @@ def window(b: Bounds, slices: int, reach: float, reach_z: float) -> tuple[int, i
     height = nz - nz // 2 + slices - 1
     slack = 0.005 + 2e-7 * (nx + ny + nz)  # as in the kernel, for the rays' own rounding
 
-    def change(a: np.ndarray, sideways: float, up: float) -> np.ndarray:
-        """The most that an affine function changes over such a step."""
-        return sideways * np.hypot(a[:, 0], a[:, 1]) + up * np.abs(a[:, 2])
-
     # The kernels divide by scale and by depth, which must stay above a twentieth of their middle.
-    if any((change(a, radius + 1, height + 1) >= 0.95 * a[:, 3]).any() for a in (b.scale, b.depth)):
+    if any(
+        (_change(a, radius + 1, height + 1) >= 0.95 * a[:, 3]).any() for a in (b.scale, b.depth)
+    ):
         return TOO_MANY, TOO_MANY
-    nearest = b.scale[:, 3] - change(b.scale, radius, height)
+    if b.curved:
+        return _curved_window(b, slices, (reach + slack, reach_z + slack), (radius, height))
+    nearest = b.scale[:, 3] - _change(b.scale, radius, height)
 
     def size(pixel: np.ndarray, count: int) -> int:
         def pixels(sideways: float, up: float, beyond: float) -> float:
@@ -95,12 +104,61 @@ def window(b: Bounds, slices: int, reach: float, reach_z: float) -> tuple[int, i
             That is linear in q, so it is greatest at one end.
             """
             slopes = (pixel - edge * b.scale for edge in (-beyond, count + beyond))
-            return max((change(a, sideways * math.sqrt(2), up) / nearest).max() for a in slopes)
+            return max((_change(a, sideways * math.sqrt(2), up) / nearest).max() for a in slopes)
 
         half = pixels(reach + slack, reach_z + slack, 1)
-        # The centres' shadow, and `half` on either side. Rounding the two ends and the taps to
-        # whole pixels adds 3, and the kernel's `rounding`, applied four times, adds the rest.
-        span = pixels(15, slices - 1, half + 3) + 2 * half
-        return min(int(b.margin * span + 3.05 + 5e-6 * count), TOO_MANY)
+        return _pixels(b, pixels(15, slices - 1, half + 3) + 2 * half, count)
 
     return size(b.row, b.panel_shape[0]), size(b.column, b.panel_shape[1])
+
+
+def _curved_window(
+    b: Bounds, slices: int, reach: tuple[float, float], cylinder: tuple[float, float]
+) -> tuple[int, int]:
+    """As `window`, on the flat panel that an `Outlook` puts behind each block.
+
+    Seen along the panel's axis, a point is at (across, scale) from the source. That flat panel has
+    the same two functions after a rotation, so each changes no faster than the pair does.
+    """
+    nv, nu = b.panel_shape
+    across = (b.column - (nu - 1) / 2 * b.scale) * b.bend[:, None]
+    pair, level = np.stack([across, b.scale], 1), (nv - 1) / 2 - b.lift
+    in_plane, along_z = np.linalg.norm(pair[..., :2], 2, (1, 2)), np.hypot(*pair[..., 2].T)
+    up = b.row - level[:, None] * b.scale
+
+    def moved(sideways: float, upwards: float) -> np.ndarray:
+        return sideways * math.sqrt(2) * in_plane + upwards * along_z
+
+    spread = moved(9, slices / 2 + 1)  # as in the kernel
+    nearest = np.hypot(*pair[..., 3].T) - cylinder[0] * in_plane - cylinder[1] * along_z - spread
+    if (b.margin * spread > _MOST_CURL * nearest).any():
+        return TOO_MANY, TOO_MANY
+    tangent = spread / nearest  # of the angle between the block's centre and any ray that sees it
+
+    def columns(sideways: float, upwards: float) -> np.ndarray:
+        """How far a step moves a shadow. The kernel asks within twice `tangent` of the middle."""
+        return moved(sideways, upwards) * np.hypot(1, 2 * tangent + b.bend) / (b.bend * nearest)
+
+    def rows(sideways: float, upwards: float, beyond: np.ndarray | float) -> np.ndarray:
+        """Likewise, for a shadow within `beyond` rows of the panel."""
+        farthest = np.abs(b.lift) + (nv + 1) / 2 + beyond
+        slant = farthest * moved(sideways, upwards)
+        return (_change(up, sideways * math.sqrt(2), upwards) + slant) / nearest
+
+    # The two panels differ by a third of the tangent's cube in angle, and by half its square as a
+    # share of the height. A block that is seen is at most its own shadow, and a tenth, off the panel.
+    half = rows(*reach, 1)
+    height = 1.2 * (np.abs(b.lift) + nv / 2 + 2 * (rows(18, slices + 2, half + 3) + half + 3))
+    row_slack, column_slack = height * tangent**2 / 2, tangent**3 / (3 * b.bend)
+    row_span = rows(15, slices - 1, half + 2 * row_slack + 3) + 2 * half + 4 * row_slack
+    column_span = columns(15, slices - 1) + 2 * columns(*reach) + 4 * column_slack
+    return _pixels(b, row_span.max(), nv), _pixels(b, column_span.max(), nu)
+
+
+def _pixels(b: Bounds, span: float, count: int) -> int:
+    """The size of a window whose shadow, with the reach on either side, is `span` pixels long.
+
+    Rounding the two ends and the taps to whole pixels adds 3. The kernel's `rounding`, applied four
+    times, adds the rest.
+    """
+    return min(int(b.margin * span + 3.05 + 5e-6 * count), TOO_MANY)

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from ..._core.scan import Part, Scan
@@ -11,7 +12,7 @@ from ..._models import Model
 from ..._nvrtc.launch import Launcher
 from ..._nvrtc.sources import REALS, Source
 from .. import tables
-from ..grid import grid
+from ..grid import narrowed, sizes
 from .bounds import Bounds, bounds_of
 
 TRANSPOSE = Source("transpose.cu", {"REAL": REALS})
@@ -35,6 +36,7 @@ class Size(NamedTuple):
 class Call:
     """`source` and `target` are contiguous. Their leading axes hold `batch` items, `items` for each
     of the `scans`. The sizes are those of the data in hand, which may be a part of the scan.
+    `held` counts the elements that the call has already taken for temporaries.
     """
 
     def __init__(
@@ -45,17 +47,22 @@ class Call:
         model: Model,
         source: torch.Tensor,
         target: torch.Tensor,
+        held: int = 0,
     ) -> None:
         self.launch, self.scan, self.part, self.model = launch, scan, part, model
         self.source, self.target, self.batch = source, target, math.prod(source.shape[:-3])
         self.scans = math.prod(scan.batch_shape)
         self.items = self.batch // self.scans
-        self.grid = grid(scan, model, part, self.items)
+        self.sizes, self.held = sizes(scan, model, part, self.items), held
         self.real = "double" if source.dtype == torch.float64 else "float"
         self.nz, self.ny, self.nx = scan.volume_shape
         self.views, self.nv, self.nu = scan.projection_shape
         if part:
             self.nz, self.views, self.nv = part.counts
+
+    @property
+    def grid(self) -> np.ndarray:
+        return narrowed(self.sizes, self.views)
 
     @property
     def bounds(self) -> Bounds:
@@ -78,14 +85,13 @@ class Call:
             self.source
         )
 
-    def columns(self, margin: int = 0, before: int = 0, pitch: int = 0) -> torch.Tensor:
-        """The source with z fastest, `margin` zeros around x and y, and `before` below z."""
-        count, pitch = (self.ny + 2 * margin) * (self.nx + 2 * margin), pitch or self.nz
-        if pitch == 1:
+    def columns(self) -> torch.Tensor:
+        """The source with z fastest."""
+        if self.nz == 1:
             return self.source
-        columns = self.source.new_empty(self.batch * count * pitch)
-        blocks = self.batch * tiles((count, 32), (pitch, 32))
-        arguments = self.source, columns, self.grid, margin, before, pitch
+        columns = torch.empty_like(self.source)
+        blocks = self.batch * tiles((self.ny * self.nx, 32), (self.nz, 32))
+        arguments = self.source, columns, self.grid
         self.launch(TRANSPOSE, "to_columns", blocks, (32, 8), arguments, {"REAL": self.real})
         return columns
 

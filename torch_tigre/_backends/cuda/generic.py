@@ -55,7 +55,7 @@ def _spread(call: Call) -> Spread:
     return Spread(visits >= _VISITS_FOR_COLUMNS or call.nz == 1, power_of_two(pieces + 1) // 2)
 
 
-def serves(bounds: Bounds, model: Model, shared: int, in_parts: bool) -> bool:
+def serves(bounds: Bounds, model: Model, shared: int) -> bool:
     return True
 
 

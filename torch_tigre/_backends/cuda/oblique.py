@@ -6,139 +6,196 @@ import numpy as np
 
 from ..._models import INTERPOLATED, RAY_MODELS, SIDDON, Model
 from ..._nvrtc.sources import Constants, Source
-from . import generic
+from ..symmetry import TURNS
+from . import generic, packing, sharing
 from .bounds import Bounds, window
 from .call import Call, Size, power_of_two, tiles
+from .packing import Margins
+from .sharing import WIDTHS, Abilities, Pass
 
 
-def _has_its_model(constants: Constants) -> bool:
-    """Whether each switch that bears on one model is set for that one alone."""
-    owners = {"PARALLEL": SIDDON, "PAIRS": INTERPOLATED}
-    return all(constants["MODEL"] is model for name, model in owners.items() if constants.get(name))
+def _is_needed(constants: Constants) -> bool:
+    """Only Siddon's model has code of its own for parallel beams, or takes voxels singly."""
+    is_plain = not constants["PARALLEL"] and constants.get("GROUP") != 1
+    return is_plain or constants["MODEL"] is SIDDON
 
 
-_CHOICES = {"MODEL": [m for m in RAY_MODELS if "oblique" in m.tuned], "PARALLEL": (0, 1)}
-_DEPTHS = (4, 16, 32)  # slices that a block of voxel_back.cu can take
-FORWARD = Source("oblique/forward.cu", {**_CHOICES, "PAIRS": (0, 1)}, {"SWEEP": 4}, _has_its_model)
+_MODELS = [model for model in RAY_MODELS if "oblique" in model.tuned]
+_CHOICES = {"MODEL": _MODELS, "PARALLEL": (0, 1), "WIDTH": WIDTHS}
+_DEPTHS = {
+    1: (4, 16, 32),
+    2: (4, 16),
+    4: (4, 8, 16),
+}  # slices that a block of voxel_back.cu can take
+FORWARD = Source(
+    "oblique/forward.cu",
+    _CHOICES,
+    {"PIXELS": 128, "VIEWS": 2, "SWEEP": 4, "BLOCKS": {1: 0, 2: 5, 4: 5}, "UNROLL": 0, "ROWS": 16},
+    _is_needed,
+)
 BACK = Source(
-    "oblique/back.cu", {**_CHOICES, "GROUP": (1, 2)}, {"SLICES": 8, "PITCH": 3}, _has_its_model
+    "oblique/back.cu",
+    {**_CHOICES, "GROUP": (1, 2)},
+    {"SLICES": 8, "PITCH": 3, "BLOCKS": {1: 4, 2: 3, 4: 2}, "SKIP": 0},
+    _is_needed,
 )
-VOXEL_FORWARD = Source("oblique/voxel_forward.cu", tiles={"ROWS": 4, "COLUMNS": 2, "SWEEP": 4})
+VOXEL_FORWARD = Source(
+    "oblique/voxel_forward.cu", {"WIDTH": WIDTHS}, {"ROWS": 4, "COLUMNS": 2, "SWEEP": 4}
+)
 VOXEL_BACK = Source(
-    "oblique/voxel_back.cu", {"SLICES": _DEPTHS, "UPRIGHT": (0, 1), "VECTOR": (1, 4)}
+    "oblique/voxel_back.cu",
+    {"WIDTH": WIDTHS, "SLICES": (4, 8, 16, 32), "UPRIGHT": (0, 1), "VECTOR": (1, 4)},
+    {"BLOCKS": {1: 3, 2: 3, 4: 2}, "METHOD": 0},
+    lambda constants: constants["SLICES"] in _DEPTHS[constants["WIDTH"]],
 )
+
+RAY_MARGINS, _VOXEL_MARGINS = Margins(2, 2), Margins(0, 0)
+_ABILITIES = Abilities(((1, 1.0), (2, 1.3), (4, 2.0)), TURNS, settles_ties=True)
+_VOXEL_COSTS = {1: 1.0, 2: 1.8, 4: 3.2}  # of a walk going back, which is bound by its loads
+_RAY_TILE = 48 << 10  # bytes. A larger tile would leave room for too few blocks.
 
 # Siddon's tuned kernels place each crossing by its distance from the source, in float32. This many
 # voxels away, that is good to a thousandth of a voxel.
 _FARTHEST_SOURCE = 1e4
 
 
-def serves(bounds: Bounds, model: Model, shared: int, in_parts: bool) -> bool:
+def serves(bounds: Bounds, model: Model, shared: int) -> bool:
     if not model.follows_rays:
-        return 8 * _voxel_tile(bounds, _DEPTHS[0])[1] <= shared
-    usable = source_is_near(bounds, model) and is_compact(bounds.volume_shape, in_parts)
-    return usable and _ray_tile(bounds, model, 2)[1] <= shared
+        return _voxel_tile(bounds, 1, _DEPTHS[1][0])[2] <= shared
+    usable = source_is_near(bounds, model) and is_compact(bounds.volume_shape)
+    # A shadow may be taken in bands, but the fewer rows they have, the more work is wasted.
+    rows, pitch = _shadow(bounds, model, 2)
+    return usable and tiles((rows, 8)) * pitch * _ray_bytes(model, max(WIDTHS)) <= shared
 
 
 def source_is_near(bounds: Bounds, model: Model) -> bool:
     return model is not SIDDON or bounds.parallel or -bounds.start.min() <= _FARTHEST_SOURCE
 
 
-def is_compact(shape: tuple[int, ...], in_parts: bool) -> bool:
-    """Whether a copy of the volume with its margins can be indexed, and wastes little memory."""
-    small = math.prod(n + 4 for n in shape) < max(2**22, 2 * math.prod(shape))
-    return small and (in_parts or shape[0] <= most_slices(shape))
+def is_compact(shape: tuple[int, ...]) -> bool:
+    """Whether a copy of the volume wastes little memory on its margins."""
+    return math.prod(n + 4 for n in shape) < max(2**22, 2 * math.prod(shape))
 
 
-def most_slices(shape: tuple[int, ...]) -> int:
-    """The most slices that these kernels can index with 32 bits, with a margin of 2 all round."""
-    return max(1, (2**31 - 1) // ((shape[1] + 4) * (shape[2] + 4)) - 4)
-
-
-def _ray_tile(bounds: Bounds, model: Model, group: int) -> tuple[int, int]:
-    """The rays in a tile of oblique/back.cu, and its bytes."""
-    slices, pitch = BACK.tiles.values()
+def _shadow(bounds: Bounds, model: Model, group: int) -> tuple[int, int]:
+    """The most rows that a block of oblique/back.cu sees, and the pitch of those rows."""
+    slices, odd = BACK.tile(1)["SLICES"], BACK.tile(1)["PITCH"]
     rows, columns = window(bounds, slices, model.reach, model.reach + (group - 1) / 2)
-    rays = rows * ((columns + 7 - pitch) // 8 * 8 + pitch)
-    return rays, rays * (16 if model is SIDDON else 32)  # one `Record` a ray, or two
+    return rows, (columns + 7 - odd) // 8 * 8 + odd
 
 
-def _voxel_tile(bounds: Bounds, slices: int) -> tuple[int, int]:
-    """The pitch and the size, in floats, of each of the two tiles of oblique/voxel_back.cu."""
-    rows, columns = window(bounds, slices, 0, 0)
+def _ray_bytes(model: Model, width: int) -> int:
+    """A ray in a tile of oblique/back.cu has one `Record` or two, and then its pack."""
+    return 16 * ((1 if model is SIDDON else 2) + (width > 1))
+
+
+def _voxel_tile(bounds: Bounds, width: int, slices: int) -> tuple[int, int, int]:
+    """The pitch and size in floats of a tile of oblique/voxel_back.cu, and the bytes of them all."""
+    rows, columns = bounds.derived(window, slices, 0, 0)
     pitch = (columns + 6 + 15) // 32 * 32 + 16  # copies of 16 bytes overhang by up to 3 each way
-    return pitch, pitch * (rows + 1)  # a pair of slices reads three rows, even if it needs two
+    size = pitch * (rows + 1)  # a pair of slices reads three rows, even if it needs two
+    return pitch, size, 8 * width * size
+
+
+def _fills_gpu_with_turns(call: Call) -> bool:
+    """Whether a quadrant of the volume has a block of 16 x 16 x 8 voxels for each processor."""
+    blocks = call.batch * tiles((call.nx, 32), (call.ny, 32), (call.nz, 8))
+    return blocks >= call.launch.limits.processors
+
+
+def _passes(call: Call) -> tuple[Pass, ...]:
+    """Both directions get the same, so that they walk the very same rays."""
+    may_turn = _fills_gpu_with_turns(call) and packing.has_room_for_turns(call, RAY_MARGINS)
+    return sharing.passes(call, call.items, _ABILITIES, may_turn)
 
 
 def to_projections(call: Call) -> None:
-    (_project_rays if call.model.follows_rays else _project_voxels)(call)
+    if call.scan.layout.curved and not call.model.follows_rays:
+        return generic.to_projections(call)
+    for one in _passes(call):
+        (project_rays if call.model.follows_rays else _project_voxels)(call, one)
 
 
 def to_volume(call: Call) -> None:
-    _backproject_rays(call) if call.model.follows_rays else backproject_voxels(call, upright=False)
+    if not call.model.follows_rays:
+        return backproject_voxels(call, upright=False)
+    for one in _passes(call):
+        _backproject_rays(call, one)
 
 
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
-    padded = size.items * (size.nz + 4) * (size.ny + 4) * (size.nx + 4)
-    return [] if to_volume else [2 * padded if model is INTERPOLATED else padded]
+    return [] if to_volume else [RAY_MARGINS.workspace(size, 2 if model is INTERPOLATED else 1)]
 
 
-def _project_rays(call: Call) -> None:
-    sweep, rows = FORWARD.tiles["SWEEP"], min(16, power_of_two(call.nv))
-    # Pairs are faster and take twice the memory, which must stay within 1.25 times the data's.
-    padded = call.batch * (call.nz + 4) * (call.ny + 4) * (call.nx + 4)
-    room = 1.25 * (call.source.numel() + call.target.numel())
-    pairs = call.model is INTERPOLATED and 2 * padded < room
-    constants = {**_constants(call), "PAIRS": int(pairs)}
-    if pairs:
-        volumes = call.source.new_empty(2 * padded)
-        squares = call.batch * tiles(((call.ny + 4) * (call.nx + 4), 32), (call.nz + 4, 32))
-        copy = call.source, volumes, call.grid
-        call.launch(FORWARD, "make_pairs", squares, (32, 8), copy, constants)
-    else:
-        volumes = call.columns(2, 2, call.nz + 4)
-    arguments = volumes, call.target, call.poses(), call.grid
-    blocks = sweep * tiles((call.nv, rows), (call.nu, 128 // rows), (call.views, 2 * sweep))
-    threads = rows, 128 // rows, 2
-    call.launch(FORWARD, "oblique_forward", call.batch * blocks, threads, arguments, constants)
+def project_rays(call: Call, one: Pass) -> None:
+    tile, poses, constants = (
+        FORWARD.tile(one.width),
+        sharing.poses(call, one),
+        _constants(call, one),
+    )
+    rows, views, sweep = min(tile["ROWS"], power_of_two(call.nv)), tile["VIEWS"], tile["SWEEP"]
+    threads = rows, tile["PIXELS"] // rows, views
+    blocks = sweep * tiles((call.nv, rows), (call.nu, threads[1]), (one.walks, views * sweep))
+    pairs = call.model is INTERPOLATED and one.width == 1
+    for packs, piece, pitch in packing.slabs(call, one, RAY_MARGINS, pairs):
+        arguments = packs, call.target, poses, piece.grid, piece.sharing, pitch
+        call.launch(
+            FORWARD, "oblique_forward", piece.groups * blocks, threads, arguments, constants
+        )
 
 
-def _backproject_rays(call: Call) -> None:
-    bounds = call.bounds
+def _backproject_rays(call: Call, one: Pass) -> None:
+    bounds, each = call.bounds, _ray_bytes(call.model, one.width)
     group = 2 if call.model is not SIDDON or bounds.derived(_is_slanted) else 1
-    records, shared = bounds.derived(_ray_tile, call.model, group)
-    blocks = call.batch * tiles((call.nx, 16), (call.ny, 16), (call.nz, BACK.tiles["SLICES"]))
-    arguments = call.source, call.target, call.poses(), call.grid, np.int32(records)
-    constants = {**_constants(call), "GROUP": group}
-    call.launch(BACK, "oblique_back", blocks, (256,), arguments, constants, shared)
+    rows, pitch = bounds.derived(_shadow, call.model, group)
+    most = min(_RAY_TILE, call.launch.limits.shared) // (each * pitch)
+    rays = pitch * min(rows, max(most, tiles((rows, 8))))
+    (nx, ny), piece = one.sector(call.nx, call.ny), packing.whole(call, one)
+    blocks = piece.groups * tiles((nx, 16), (ny, 16), (call.nz, BACK.tile(one.width)["SLICES"]))
+    tables = sharing.poses(call, one), piece.grid, piece.sharing
+    arguments = call.source, call.target, *tables, np.int32(rays)
+    constants = {**_constants(call, one), "GROUP": group}
+    call.launch(BACK, "oblique_back", blocks, (256,), arguments, constants, rays * each)
 
 
-def _project_voxels(call: Call) -> None:
-    if call.nz > most_slices(call.scan.volume_shape):  # it has no grazing rays to settle alike
-        return generic.to_projections(call)
-    rows, columns, sweep = VOXEL_FORWARD.tiles.values()
+def _project_voxels(call: Call, one: Pass) -> None:
+    rows, columns, sweep = VOXEL_FORWARD.tile(one.width).values()
     lanes = min(16, power_of_two(tiles((call.nv, rows))))
-    patches = (call.nv, rows * lanes), (call.nu, columns * 128 // lanes), (call.views, 2 * sweep)
-    arguments = call.columns(), call.target, call.poses(), call.grid
-    blocks, threads = call.batch * sweep * tiles(*patches), (lanes, 128 // lanes, 2)
-    call.launch(VOXEL_FORWARD, "voxel_oblique", blocks, threads, arguments, {})
+    patches = (call.nv, rows * lanes), (call.nu, columns * 128 // lanes), (one.walks, 2 * sweep)
+    blocks, threads = sweep * tiles(*patches), (lanes, 128 // lanes, 2)
+    poses, constants = sharing.poses(call, one), {"WIDTH": one.width}
+    for packs, piece, pitch in packing.slabs(call, one, _VOXEL_MARGINS):
+        arguments = packs, call.target, poses, piece.grid, piece.sharing, pitch
+        launch = "voxel_oblique", piece.groups * blocks, threads, arguments, constants
+        call.launch(VOXEL_FORWARD, *launch)
 
 
 def backproject_voxels(call: Call, upright: bool) -> None:
-    columns = call.batch * tiles((call.nx, 16), (call.ny, 16))
-    slices, pitch, size = call.bounds.derived(_quickest_tile, columns, call.nz, *call.launch.limits)
+    """This model's weights are smooth, so its passes need not be those of its transpose."""
+    bounds, limits = call.bounds, call.launch.limits
+    abilities = bounds.derived(_voxel_abilities, limits.shared)
     vector = 1 if call.nu % 4 or call.source.data_ptr() % 16 else 4
-    constants = {"SLICES": slices, "UPRIGHT": int(upright), "VECTOR": vector}
-    arguments = call.source, call.target, call.poses(), call.grid, np.int32(pitch), np.int32(size)
-    blocks = columns * tiles((call.nz, slices))
-    call.launch(VOXEL_BACK, "voxel_back", blocks, (256,), arguments, constants, 8 * size)
+    for one in sharing.passes(call, call.items, abilities, _fills_gpu_with_turns(call)):
+        (nx, ny), piece = one.sector(call.nx, call.ny), packing.whole(call, one)
+        columns = piece.groups * tiles((nx, 16), (ny, 16))
+        slices, *sizes, shared = bounds.derived(
+            _quickest_tile, one.width, columns, call.nz, *limits
+        )
+        constants = {
+            "WIDTH": one.width,
+            "SLICES": slices,
+            "UPRIGHT": int(upright),
+            "VECTOR": vector,
+        }
+        tables = sharing.poses(call, one), piece.grid, piece.sharing
+        arguments = call.source, call.target, *tables, *map(np.int32, sizes)
+        blocks = columns * tiles((call.nz, slices))
+        call.launch(VOXEL_BACK, "voxel_back", blocks, (256,), arguments, constants, shared)
 
 
-def _constants(call: Call) -> Constants:
-    return {
-        "MODEL": call.model,
-        "PARALLEL": int(call.model is SIDDON and call.scan.layout.parallel),
-    }
+def _constants(call: Call, one: Pass) -> Constants:
+    parallel = int(call.model is SIDDON and call.scan.layout.parallel)
+    return {"MODEL": call.model, "PARALLEL": parallel, "WIDTH": one.width}
 
 
 def _is_slanted(b: Bounds) -> bool:
@@ -150,16 +207,23 @@ def _is_slanted(b: Bounds) -> bool:
     return bool(np.mean(np.hypot(middle[:, 0], middle[:, 1]) / b.scale[:, 3]) > 0.25)
 
 
-def _quickest_tile(
-    bounds: Bounds, columns: int, nz: int, processors: int, shared: int
-) -> tuple[int, ...]:
-    """The slices a block that finish soonest, and the pitch and size of their tile."""
+def _voxel_abilities(bounds: Bounds, shared: int) -> Abilities:
+    """The widths whose tiles fit in shared memory."""
+    widths = [w for w in WIDTHS if _voxel_tile(bounds, w, _DEPTHS[w][0])[2] <= shared]
+    costs = tuple((width, _VOXEL_COSTS[width]) for width in widths)
+    return Abilities(costs, tuple(turns for turns in TURNS if turns.width in widths))
 
-    def duration(slices: int, pitch: int, size: int) -> float:
+
+def _quickest_tile(
+    bounds: Bounds, width: int, columns: int, nz: int, processors: int, shared: int
+) -> tuple[int, ...]:
+    """The slices a block that finish soonest, followed by their `_voxel_tile`."""
+
+    def duration(slices: int, pitch: int, size: int, memory: int) -> float:
         """A fit to times on an H100, in which a block's set-up costs as much as six slices."""
         blocks = max(columns * tiles((nz, slices)), 3 * processors)
-        crowding = max(1, 2.2 * 8 * size / shared)  # large tiles leave room for few blocks
-        return blocks * (slices + 6) * crowding
+        crowding = max(1, 2.2 * memory / shared)  # large tiles leave room for few blocks
+        return blocks * (slices + 6 / width) * crowding
 
-    options = [(slices, *bounds.derived(_voxel_tile, slices)) for slices in _DEPTHS]
-    return min((o for o in options if 8 * o[2] <= shared), key=lambda o: duration(*o))
+    options = [(slices, *_voxel_tile(bounds, width, slices)) for slices in _DEPTHS[width]]
+    return min((o for o in options if o[3] <= shared), key=lambda o: duration(*o))

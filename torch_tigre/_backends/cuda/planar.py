@@ -1,24 +1,28 @@
 """Kernels for scans whose slices are separate 2D problems, which are called images here."""
 
-import struct
-
 import numpy as np
 
 from ..._models import MODELS, SIDDON, Model
 from ..._nvrtc.sources import Source
+from ..symmetry import Turns
+from . import packing, sharing
 from .bounds import Bounds, is_upright, window
-from .call import Call, Size, cheapest, tiles
+from .call import Call, Size, tiles
+from .sharing import Abilities, Pass
 
 _WIDTHS = (1, 4, 8, 16)  # images that share one walk
 _CHOICES = {"WIDTH": _WIDTHS, "MODEL": [m for m in MODELS.values() if "planar" in m.tuned]}
-FORWARD = Source("planar/forward.cu", _CHOICES, tiles={"VIEWS": 2})
-BACK = Source("planar/back.cu", _CHOICES)
+FORWARD = Source(
+    "planar/forward.cu",
+    _CHOICES,
+    {"RUNS": 1, "VIEWS": 2, "SWEEP": 1, "BLOCKS": 4, "STRETCH": 4096, "METHOD": 0},
+)
+BACK = Source("planar/back.cu", _CHOICES, {"DENSE": 64, "SKIP": 0})
 
-_WORKSPACE_FLOOR = 32 << 20  # bytes that the interleaved copy may take, however small the data
 _WALK = 6  # a walk costs about as much as this many images' loads
 
 
-def serves(bounds: Bounds, model: Model, shared: int, in_parts: bool) -> bool:
+def serves(bounds: Bounds, model: Model, shared: int) -> bool:
     fits = is_upright(bounds, model) and _rows_keep_to_their_slices(bounds, model)
     return fits and _tile(bounds, model, 1)[1] <= shared
 
@@ -39,72 +43,66 @@ def _rows_keep_to_their_slices(b: Bounds, model: Model) -> bool:
 def _tile(bounds: Bounds, model: Model, width: int) -> tuple[int, int]:
     """The rays in a tile of planar/back.cu, and the bytes of its 16 tiles for `width` images."""
     rays = bounds.derived(window, 1, model.reach + 0.5, 0)[1]  # cells are taken in pairs
-    return rays, 16 * rays * 4 * (width + 4 if width > 4 else width)  # see PITCH
+    if model.follows_rays:  # see PITCH in planar/views.h
+        return rays, 16 * rays * 16 * (tiles((width, 4)) + 1 | 1)
+    return rays, 16 * rays * 4 * min(width, 4) * (tiles((width, 4)) | 1)
+
+
+def _abilities(bounds: Bounds, model: Model, shared: int) -> Abilities:
+    """The widths whose tiles fit in shared memory."""
+    widths = [width for width in _WIDTHS if _tile(bounds, model, width)[1] <= shared]
+    costs = tuple((width, (width + _WALK) / (1 + _WALK)) for width in widths)
+    return Abilities(costs, (Turns(4, 1),) if 4 in widths else ())
+
+
+def _passes(call: Call) -> tuple[Pass, ...]:
+    """Both directions get the same, so that they walk the very same rays."""
+    processors, shared = call.launch.limits
+    # Going back, turns leave a quarter of the blocks. Going forward, they need 8 copies of an image.
+    may_turn = 2 * call.batch * call.nz * tiles((call.nx, 32), (call.ny, 32)) >= processors
+    may_turn = may_turn and 8 * (call.ny + 4) * (call.nx + 4) <= packing.room(call)
+    abilities = call.bounds.derived(_abilities, call.model, shared)
+    return sharing.passes(call, call.items * call.nz, abilities, may_turn)
 
 
 def to_projections(call: Call) -> None:
-    views = FORWARD.tiles["VIEWS"]
-    width = cheapest(_WIDTHS, call.items * call.nz, 1, _WALK)
-    constants = {"WIDTH": width, "MODEL": call.model}
-    lanes, cells = tiles((width, 4)), (call.ny + 4) * (call.nx + 4)
-    table = call.pencils() if call.model is SIDDON else call.poses()
-    chunks = _chunks(call, width, 2 * cells, call.source.nbytes)
-    packs = call.source.new_empty(chunks[0][0] * width * 2 * cells)
-    for count, groups in chunks:
-        blocks = count * tiles((cells * lanes, 256))
-        copy = call.source, packs, call.grid, groups
-        call.launch(FORWARD, "interleave_images", blocks, (256,), copy, constants)
-        arguments = packs, call.target, table, call.grid, groups
-        blocks = count * tiles((call.nu, 32 // lanes), (call.views, views))
-        threads = lanes, 32 // lanes, views
-        call.launch(FORWARD, "planar_forward", blocks, threads, arguments, constants)
+    cells = (call.ny + 4) * (call.nx + 4)
+    for one in _passes(call):
+        tile, lanes = FORWARD.tile(one.width), tiles((one.width, 4))
+        threads = _, rays, views = lanes, 32 // lanes * tile["RUNS"], tile["VIEWS"]
+        blocks = tile["SWEEP"] * tiles((call.nu, rays), (one.walks, views * tile["SWEEP"]))
+        constants = {"WIDTH": one.width, "MODEL": call.model}
+        table = (sharing.pencils if call.model is SIDDON else sharing.poses)(call, one)
+        packs, pieces = packing.runs_of_groups(call, one, 2 * one.width * cells)
+        for groups, _, *structs in pieces:
+            copy, runs = (call.source, packs, *structs), groups * tiles((cells * lanes, 256))
+            call.launch(FORWARD, "interleave_images", runs, (256,), copy, constants)
+            arguments = packs, call.target, table, *structs
+            call.launch(FORWARD, "planar_forward", groups * blocks, threads, arguments, constants)
 
 
 def to_volume(call: Call) -> None:
-    bounds = call.bounds
-    widths = bounds.derived(_widths_that_fit, call.model, call.launch.limits.shared)
-    width = cheapest(widths, call.items * call.nz, 1, _WALK)
-    size, shared = bounds.derived(_tile, call.model, width)
-    constants = {"WIDTH": width, "MODEL": call.model}
-    poses = call.poses()
-    views = call.pencils() if call.model is SIDDON else poses
-    # Half the source, as in `fdk` that is itself a temporary.
-    chunks = _chunks(call, width, call.views * call.nu, call.source.nbytes // 2)
-    rays = call.source.new_empty(chunks[0][0] * width * call.views * call.nu)
-    for count, groups in chunks:
-        blocks = count * call.views * tiles((call.nu, 128))
-        copy = call.source, rays, poses, call.grid, groups
-        call.launch(BACK, "interleave_rays", blocks, (128,), copy, constants)
-        arguments = rays, call.target, poses, views, call.grid, groups, np.int32(size)
-        blocks = count * tiles((call.nx, 16), (call.ny, 16))
-        call.launch(BACK, "planar_back", blocks, (256,), arguments, constants, shared)
+    for one in _passes(call):
+        size, shared = call.bounds.derived(_tile, call.model, one.width)
+        constants = {"WIDTH": one.width, "MODEL": call.model}
+        poses, (nx, ny) = sharing.poses(call, one), one.sector(call.nx, call.ny)
+        views = sharing.pencils(call, one) if call.model is SIDDON else poses
+        rays, pieces = packing.runs_of_walks(call, one, call.nu)
+        for groups, walks, *structs in pieces:
+            copy, runs = (
+                (call.source, rays, poses, *structs),
+                groups * walks * tiles((call.nu, 128)),
+            )
+            call.launch(BACK, "interleave_rays", runs, (128,), copy, constants)
+            arguments = rays, call.target, poses, views, *structs, np.int32(size)
+            blocks = groups * tiles((nx, 16), (ny, 16))
+            call.launch(BACK, "planar_back", blocks, (256,), arguments, constants, shared)
 
 
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
-    """One interleaved copy, or two going forward. `cheapest` at most doubles the images in it."""
+    """One interleaved copy, or two going forward. Empty lanes at most double the images in it."""
     if to_volume:
         return [2 * size.band]
     cells = (size.ny + 4) * (size.nx + 4)
-    one_chunk = max(_WORKSPACE_FLOOR // 4, size.slab, 2 * max(_WIDTHS) * cells)
-    return [min(4 * size.items * size.nz * cells, one_chunk)]
-
-
-def _widths_that_fit(bounds: Bounds, model: Model, shared: int) -> tuple[int, ...]:
-    return tuple(width for width in _WIDTHS if _tile(bounds, model, width)[1] <= shared)
-
-
-def _chunks(call: Call, width: int, floats: int, room: int) -> list[tuple[int, np.ndarray]]:
-    """Runs of groups whose copies, `floats` an image, fit in `room` bytes.
-
-    Each is a count, and the `Groups` of planar/images.h.
-    """
-    images = call.items * call.nz
-    per_scan = tiles((images, width))
-    total, step = call.scans * per_scan, max(1, max(_WORKSPACE_FLOOR, room) // (4 * floats * width))
-    return [
-        (
-            min(step, total - first),
-            np.frombuffer(struct.pack("IIq", first, per_scan, images), "V16"),
-        )
-        for first in range(0, total, step)
-    ]
+    one_piece = max(packing.most_room(size), 2 * max(_WIDTHS) * cells)
+    return [min(4 * size.items * size.nz * cells, one_piece)]

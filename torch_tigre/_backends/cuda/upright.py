@@ -6,49 +6,60 @@ Joseph's model going forward, and the voxel-driven one going back, share the obl
 import math
 
 import numpy as np
-import torch
 
 from ..._models import JOSEPH, SIDDON, Model
 from ..._nvrtc.sources import Constants, Source
-from . import oblique
+from ..symmetry import TURNS
+from . import oblique, packing, sharing
 from .bounds import Bounds, is_upright
 from .call import Call, Size, cheapest, tiles
+from .packing import Margins
+from .sharing import WIDTHS, Abilities, Pass
 
-_RAYS, _SLICES = (1, 2, 3, 4), (1, 2, 4, 8)  # a lane
+# What a thread may own, for each width.
+_RAYS = {1: (1, 2, 3, 4), 2: (1, 2, 3, 4), 4: (1, 2, 3, 4)}
+_VOXEL_RAYS = {1: (1, 2, 3, 4), 2: (1, 2), 4: (1, 2)}
+_SLICES = {1: (1, 2, 4, 8), 2: (1, 2, 4, 8), 4: (1, 2, 4)}
 FORWARD = Source(
     "upright/forward.cu",
-    {"MODEL": (SIDDON,), "RAYS": _RAYS},
-    {"COLUMNS": 4, "VIEWS": 2, "SWEEP": 8},
+    {"MODEL": (SIDDON,), "WIDTH": WIDTHS, "RAYS": _RAYS[1]},
+    {"LANES": 32, "COLUMNS": 4, "VIEWS": 2, "SWEEP": 8, "BLOCKS": 3, "UNROLL": 2},
+    lambda constants: constants["RAYS"] in _RAYS[constants["WIDTH"]],
 )
 ADJOINT = Source(
     "upright/adjoint.cu",
-    {"MODEL": (SIDDON, JOSEPH), "SLICES": _SLICES},
-    {"TILE_X": 2, "TILE_Y": 2, "PATCH": 16},
+    {"MODEL": (SIDDON, JOSEPH), "WIDTH": WIDTHS, "SLICES": _SLICES[1]},
+    {"TILE_X": 2, "TILE_Y": 2, "PATCH": 16, "BLOCKS": 3, "SKIP": 0},
+    lambda constants: constants["SLICES"] in _SLICES[constants["WIDTH"]],
 )
 VOXEL_FORWARD = Source(
-    "upright/voxel_forward.cu", {"RAYS": _RAYS}, {"COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 3}
+    "upright/voxel_forward.cu",
+    {"WIDTH": WIDTHS, "RAYS": _VOXEL_RAYS[1]},
+    {"LANES": 32, "COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 3, "BLOCKS": 3, "SKIP": 0},
+    lambda constants: constants["RAYS"] in _VOXEL_RAYS[constants["WIDTH"]],
 )
+
+_ABILITIES = Abilities(((1, 1.0), (2, 1.3), (4, 2.0)), TURNS)
+_RAY_MARGINS, _VOXEL_MARGINS = Margins(0, 2), Margins(0, 0)
+_WARPS = 4  # for each processor, which a launch needs if turns are to repay their loss of threads
 
 # The adjoint counts pairs of a view and a column in 32 bits, and a call has at most 2^24 views.
 _MOST_PAIRS, _MOST_VIEWS = 2**30, 2**24
 
 
-def serves(bounds: Bounds, model: Model, shared: int, in_parts: bool) -> bool:
+def serves(bounds: Bounds, model: Model, shared: int) -> bool:
     if not is_upright(bounds, model):
         return False
     if not model.follows_rays:
-        return oblique.serves(bounds, model, shared, in_parts)
+        return oblique.serves(bounds, model, shared)
     if bounds.parallel or not oblique.source_is_near(bounds, model):
         return False
-    if model is JOSEPH and not oblique.is_compact(bounds.volume_shape, in_parts):
-        return False
-    nz, ny, nx = bounds.volume_shape
-    if ny * nx * (nz + 8) >= 2**34 and not in_parts:  # `Cell` counts fours of voxels in 32 bits
+    if model is JOSEPH and not oblique.is_compact(bounds.volume_shape):
         return False
     views = len(bounds.start) if bounds.margin == 1 else _MOST_VIEWS
     if not 0 < bounds.derived(_columns_a_cell, model) * views < _MOST_PAIRS:
         return False
-    return not (_is_slit(bounds) and oblique.serves(bounds, model, shared, in_parts))
+    return not (_is_slit(bounds) and oblique.serves(bounds, model, shared))
 
 
 def _is_slit(b: Bounds) -> bool:
@@ -66,72 +77,84 @@ def _columns_a_cell(b: Bounds, model: Model) -> int:
     front = b.scale[:, 3] - math.hypot(nx + 2, ny + 2) / 2 * np.hypot(b.scale[:, 0], b.scale[:, 1])
     if (front <= 0.05 * np.abs(b.scale[:, 3])).any() or (per_v[:, 2] <= 0).any():
         return 0
-    # Seen from above, no ray's direction is shorter than area / pitch, nor longer than `longest`.
-    pitch = np.hypot(per_u[:, 0], per_u[:, 1])
+    # Seen from above, no ray's direction is shorter than `shortest`, nor longer than `longest`.
     area = np.abs(ahead[:, 0] * per_u[:, 1] - ahead[:, 1] * per_u[:, 0])
+    shortest = area / np.hypot(per_u[:, 0], per_u[:, 1]) * np.cos(b.bend * nu / 2)
     longest = np.maximum(*(np.hypot(*(ahead + u * per_u).T[:2]) for u in (-nu / 2, nu / 2)))
     # A ray may cross only one z face in a slab, where it travels up to √2 cells.
-    rise = math.sqrt(2) * (np.abs(ahead[:, 2]) + per_v[:, 2] * nv / 2) * pitch / area
-    if b.margin * rise.max() >= 0.98:
+    rise = math.sqrt(2) * (np.abs(ahead[:, 2]) + per_v[:, 2] * nv / 2)
+    if (b.margin * rise >= 0.98 * shortest).any():
         return 0
     # The lines that see a cell fill a strip √2 cells wide, or 2 in Joseph's model, and
     # `Pencil::shadow` adds up to a tenth. Neighbouring lines are closest where the volume begins.
     width = 1.5 if model is SIDDON else 2.2
-    spacing = area / longest * -b.start * front / b.scale[:, 3]
-    return int(b.margin * (width / spacing + 1e-6 * nu).max()) + 1
+    columns = width / (area / longest * -b.start * front / b.scale[:, 3])
+    # On a curved panel it adds a share of up to the angle that the strip spans.
+    return int(b.margin * (columns * (1 + columns * b.bend) + 2e-6 * nu).max()) + 1
+
+
+def _passes(call: Call) -> tuple[Pass, ...]:
+    """Both directions get the same, so that they walk the very same rays."""
+    warps = call.batch * tiles((call.nx, 2), (call.ny, 2), (call.nz, 128))
+    may_turn = warps >= _WARPS * call.launch.limits.processors
+    may_turn = may_turn and packing.has_room_for_turns(call, oblique.RAY_MARGINS)
+    return sharing.passes(call, call.items, _ABILITIES, may_turn)
 
 
 def to_projections(call: Call) -> None:
-    if call.model is JOSEPH:
-        oblique.to_projections(call)
-    elif call.model is SIDDON:
-        pitch = 4 * tiles((call.nz + 4, 4))
-        arguments = (
-            call.columns(0, 2, pitch),
-            call.target,
-            call.pencils(),
-            call.grid,
-            np.int32(pitch),
-        )
-        _launch_by_rows(call, FORWARD, "upright_forward", arguments, {"MODEL": SIDDON})
-    else:
-        tables = call.poses(), call.grid
-        _launch_by_rows(
-            call, VOXEL_FORWARD, "voxel_forward", (call.columns(), call.target, *tables), {}
-        )
+    for one in _passes(call):
+        if call.model is JOSEPH:
+            oblique.project_rays(call, one)
+        else:
+            _project(call, one)
 
 
 def to_volume(call: Call) -> None:
     if not call.model.follows_rays:
         return oblique.backproject_voxels(call, upright=True)
-    tile_x, tile_y, patch = ADJOINT.tiles.values()
-    slices = cheapest(_SLICES, call.nz, 32, 1)
-    pencils, columns = call.pencils(), torch.empty_like(call.source)
-    constants = {"MODEL": call.model, "SLICES": slices}
-    blocks = call.batch * call.views * tiles((call.nu, 32), (call.nv, 32))
-    copy = call.source, columns, pencils, call.grid
-    call.launch(ADJOINT, "weigh_columns", blocks, (32, 8), copy, constants)
-    patches = tiles((call.nx, patch * tile_x), (call.ny, patch * tile_y), (call.nz, 32 * slices))
-    reach = np.int32(call.bounds.derived(_columns_a_cell, call.model))
-    arguments = columns, call.target, pencils, call.grid, reach
-    blocks = call.batch * patches * patch**2
-    call.launch(ADJOINT, "upright_adjoint", blocks, (32, tile_x, tile_y), arguments, constants)
+    for one in _passes(call):
+        _backproject_rays(call, one)
 
 
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
-    if to_volume:
-        return [size.band] if model.follows_rays else []
-    if model is JOSEPH:
-        return oblique.workspace(model, to_volume, size)
-    return [size.items * (size.nz + 7) * size.ny * size.nx]
+    if to_volume:  # the last group of items may have an empty lane
+        return (
+            [size.band + size.band // size.items * (size.items > 1)] if model.follows_rays else []
+        )
+    return oblique.workspace(model, to_volume, size)
 
 
-def _launch_by_rows(
-    call: Call, source: Source, name: str, arguments: tuple[object, ...], constants: Constants
-) -> None:
+def _project(call: Call, one: Pass) -> None:
     """See upright/rows.h."""
-    columns, views, sweep, *_ = source.tiles.values()
-    span, rays = source.tiles.get("SPAN", 1), cheapest(_RAYS, call.nv, 32, 1)
-    runs = (call.nu, span * columns), (call.views, sweep * views), (call.nv, 32 * rays)
-    blocks = call.batch * sweep * tiles(*runs)
-    call.launch(source, name, blocks, (32, columns, views), arguments, {**constants, "RAYS": rays})
+    constants: dict[str, object] = {"WIDTH": one.width}
+    if call.model is SIDDON:
+        source, name, margins, choices = FORWARD, "upright_forward", _RAY_MARGINS, _RAYS
+        table, constants["MODEL"] = sharing.pencils(call, one), SIDDON
+    else:
+        source, name, margins, choices = VOXEL_FORWARD, "voxel_forward", _VOXEL_MARGINS, _VOXEL_RAYS
+        table = sharing.poses(call, one)
+    tile = source.tile(one.width)
+    threads = lanes, columns, views = tile["LANES"], tile["COLUMNS"], tile["VIEWS"]
+    constants["RAYS"] = rays = cheapest(choices[one.width], call.nv, lanes, 1)
+    across, sweep = (call.nu, tile.get("SPAN", 1) * columns), tile["SWEEP"]
+    blocks = sweep * tiles(across, (one.walks, sweep * views), (call.nv, lanes * rays))
+    for packs, piece, pitch in packing.slabs(call, one, margins):
+        arguments = packs, call.target, table, piece.grid, piece.sharing, pitch
+        call.launch(source, name, piece.groups * blocks, threads, arguments, constants)
+
+
+def _backproject_rays(call: Call, one: Pass) -> None:
+    tile, slices = ADJOINT.tile(one.width), cheapest(_SLICES[one.width], call.nz, 32, 1)
+    tile_x, tile_y, patch = tile["TILE_X"], tile["TILE_Y"], tile["PATCH"]
+    constants: Constants = {"MODEL": call.model, "WIDTH": one.width, "SLICES": slices}
+    nx, ny = one.sector(call.nx, call.ny)
+    blocks = patch**2 * tiles((nx, patch * tile_x), (ny, patch * tile_y), (call.nz, 32 * slices))
+    squares, threads = tiles((call.nu, 32), (call.nv, 32)), (32, tile_x, tile_y)
+    reach = np.int32(call.bounds.derived(_columns_a_cell, call.model))
+    pencils = sharing.pencils(call, one)
+    columns, pieces = packing.runs_of_walks(call, one, call.nv * call.nu)
+    for groups, walks, *structs in pieces:
+        copy = call.source, columns, pencils, *structs
+        call.launch(ADJOINT, "weigh_columns", groups * walks * squares, (32, 8), copy, constants)
+        arguments = columns, call.target, pencils, *structs, reach
+        call.launch(ADJOINT, "upright_adjoint", groups * blocks, threads, arguments, constants)
