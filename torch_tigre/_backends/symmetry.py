@@ -18,6 +18,7 @@ from .._core.algebra import Vec
 from .._core.layout import Layout
 from .._core.scan import Scan, View
 from .._models import INTERPOLATED, JOSEPH, SIDDON, Model
+from .borderline import LEAD, along_diagonals, along_faces, in_voxels
 
 
 class Turns(NamedTuple):
@@ -37,7 +38,6 @@ TOLERANCE = {torch.float32: 2.0**-21, torch.float64: 2.0**-48}
 _FURTHEST = 16
 # A ray that stays within this many tolerances of a voxel face counts as lying along it.
 _GRAZING = 4
-_LEAD = 1.00001  # as in csrc/models/sampled.h
 
 _QUARTER = math.pi / 2
 _BACK = np.array([1, -1j, -1, 1j])  # the factors on x + iy that undo 0 to 3 quarter turns
@@ -145,13 +145,11 @@ def _orbits(scan: Scan, dtype: torch.dtype) -> _Orbits | None:
 def _azimuths(scan: Scan) -> np.ndarray:
     """Those of the central rays in voxel coordinates, from the widest gap between them."""
     view = View.of(scan.vectors)
-    ray = _in_voxels(
-        scan.layout, view.source if scan.layout.parallel else view.source - view.centre
-    )
+    ray = in_voxels(scan.layout, view.source if scan.layout.parallel else view.source - view.centre)
     angles = np.arctan2(ray.y, ray.x)
     steep = np.hypot(ray.x, ray.y) < 0.05 * np.abs(ray.z)
     if steep.any():  # a ray along z has no azimuth, but then the panel's rows have one
-        u = _in_voxels(scan.layout, view.u)
+        u = in_voxels(scan.layout, view.u)
         angles = np.where(steep, np.arctan2(u.y, u.x), angles)
     rising = np.sort(angles)
     first = rising[np.argmax(np.diff(rising, prepend=rising[-1] - 2 * math.pi))]
@@ -171,13 +169,6 @@ def _rows(sets: np.ndarray, turns: Turns) -> np.ndarray:
     return table[table[:, 0] >= 0]
 
 
-def _in_voxels(layout: Layout, w: Vec) -> Vec:
-    """A step, or a point that is counted from the volume's centre."""
-    if layout.affine is None:
-        return Vec(*(a / size for a, size in zip(w, layout.voxel_size[::-1], strict=True)))
-    return Vec(*(Vec(*row).dot(w) for row in np.linalg.inv(layout.steps)))
-
-
 def landmarks(scan: Scan) -> np.ndarray:
     """(views, 13, 3): points that fix all that a model uses of a view, in voxels from the centre.
 
@@ -188,8 +179,8 @@ def landmarks(scan: Scan) -> np.ndarray:
     layout, view, side = scan.layout, View.of(scan.vectors), max(scan.volume_shape)
     rows, columns = np.array([[0, -1, -1, 1, 1], [0, -1, 1, -1, 1]])[..., None] / 2
     points = view.along_row(columns * scan.panel_shape[1], layout.curved)[0]
-    points = _in_voxels(layout, points + view.v * (rows * scan.panel_shape[0]))
-    source = _in_voxels(layout, view.source)
+    points = in_voxels(layout, points + view.v * (rows * scan.panel_shape[0]))
+    source = in_voxels(layout, view.source)
     ahead = (source if layout.parallel else points - source).unit()
     nearest = points - ahead * points.dot(ahead)
     marks = np.zeros((3, 13, scan.views))
@@ -234,7 +225,7 @@ def _decided_by_faces(scan: Scan, dtype: torch.dtype) -> np.ndarray:
     uneven = np.zeros(len(orbits.views), bool)
     members = np.where(orbits.views >= 0, orbits.views, orbits.views.max(1, keepdims=True))
     for vector in view[:4]:
-        w = _in_voxels(scan.layout, vector)
+        w = in_voxels(scan.layout, vector)
         # `tables.snapped` removes a difference this small from a ray that is on a face.
         uneven |= np.ptp(w.z[members], axis=1) > 1e-15 * w.length()[members[:, 0]]
     if uneven.any():
@@ -252,104 +243,4 @@ def _decided_by_ties(scan: Scan, dtype: torch.dtype) -> np.ndarray:
     orbits = scan.derived(_orbits, dtype)
     assert orbits is not None
     rounding = orbits.allowed[:, 0] / (max(scan.volume_shape) / 2)
-    return along_diagonals(scan, (0, 1), (_LEAD - 1) / 2 + rounding)
-
-
-def along_diagonals(scan: Scan, axes: tuple[int, int], angle: np.ndarray) -> np.ndarray:
-    """(views,): whether a pixel's ray may be within `angle` of rising equally along two axes."""
-    a, b = np.eye(3)[list(axes)] / math.sqrt(2)
-    views = np.arange(scan.views)
-    return _along_plane(scan, views, a + b, angle) | _along_plane(scan, views, a - b, angle)
-
-
-def along_faces(scan: Scan, axis: int, margin: np.ndarray) -> np.ndarray:
-    """(views,): whether a pixel's ray may stay within `margin` voxels of a face across an axis.
-
-    The axes x, y and z are 0, 1 and 2.
-    """
-    layout, view, normal = scan.layout, View.of(scan.vectors), np.eye(3)[axis]
-    half, angle = scan.volume_shape[2 - axis] / 2, margin / (max(scan.volume_shape) / 2)
-    source, found = _in_voxels(layout, view.source), np.zeros(scan.views, bool)
-
-    def near_face(at: np.ndarray, distance: np.ndarray) -> np.ndarray:
-        return np.abs(at + half - np.clip(np.rint(at + half), 0, 2 * half)) <= distance
-
-    if not layout.parallel:
-        # Such a ray is nearly parallel to the face, so its source is near the face's plane.
-        views = np.flatnonzero(near_face(list(source)[axis], margin + angle * source.length()))
-        found[views] = _along_plane(scan, views, normal, angle[views])
-        return found
-
-    views = np.flatnonzero(_along_plane(scan, np.arange(scan.views), normal, angle))
-    ahead = source.unit()
-    # These give a ray's coordinate where it is closest to the centre.
-    steps = (_in_voxels(layout, w) for w in (view.centre, view.u, view.v))
-    centre, *per_pixel = (list(w - ahead * w.dot(ahead))[axis][views] for w in steps)
-    margin = margin[views]
-    # Only the sides of the panel along which the coordinate changes need all their pixels tried.
-    places = []
-    for rate, count in zip(per_pixel, scan.panel_shape[::-1], strict=True):
-        drift = np.abs(rate) * (count - 1) / 2
-        if (drift <= margin).all():
-            margin, count = margin + drift, 1
-        places.append(rate[:, None] * (np.arange(count) - (count - 1) / 2))
-    for run in _runs(len(views), places[0].shape[1] * places[1].shape[1]):
-        at = centre[run, None, None] + places[0][run, :, None] + places[1][run, None, :]
-        found[views[run]] = near_face(at, margin[run, None, None]).any((1, 2))
-    return found
-
-
-def _runs(count: int, each: int) -> list[slice]:
-    """Runs of views that make arrays of about 65,000 numbers, if a view makes `each`."""
-    length = max(1, (1 << 16) // each)
-    return [slice(first, first + length) for first in range(0, count, length)]
-
-
-def _along_plane(
-    scan: Scan, views: np.ndarray, normal: np.ndarray, angle: np.ndarray
-) -> np.ndarray:
-    """For each of `views`: whether a pixel's ray may be within `angle` of parallel to a plane.
-
-    The plane's unit normal is given in voxel coordinates.
-    """
-    layout, view, (nv, nu) = scan.layout, View.of(scan.vectors[views]), scan.panel_shape
-    n, found = Vec(*normal), np.zeros(len(views), bool)
-    if layout.parallel:
-        return np.abs(_in_voxels(layout, view.source).unit().dot(n)) <= angle
-    if not len(views):
-        return found
-    ray, u, v = (_in_voxels(layout, w) for w in (view.centre - view.source, view.u, view.v))
-    # The ray from the source to a pixel rises from the plane by level + row per_row + column
-    # per_column, counted from the middle. No ray is longer than the sum in `limit`.
-    level, per_column, per_row, middle = ray.dot(n), u.dot(n), v.dot(n), (nu - 1) / 2
-    limit = angle * (ray.length() + (u.length() * nu + v.length() * nv) / 2)
-    bend = sag = np.zeros(len(views))
-    if layout.curved:  # the last term is then per_column sin(φ) / bend + sag (cos(φ) - 1)
-        bend, lift = view.bend_and_lift()
-        sag = level - per_row * lift
-    drift = np.abs(per_row) * (nv - 1) / 2
-    reach = drift + np.abs(per_column) * middle + np.abs(sag) * (bend * middle) ** 2 / 2
-    crossed = np.flatnonzero(np.abs(level) <= reach + limit)
-    if (drift <= limit / 4)[crossed].all():  # one row stands for all, as on an upright panel
-        limit, nv = limit + drift, 1
-
-    for run in _runs(len(crossed), nv):
-        i = crossed[run, None]
-        height = level[i] + per_row[i] * (np.arange(nv) - (nv - 1) / 2)
-        if layout.curved:
-            # A sinusoid is least in size next to a root, or at its crest if it has none, or at an end.
-            size = np.maximum(np.hypot(sag[i], per_column[i] / bend[i]), 1e-300)
-            crest = np.arctan2(per_column[i] / bend[i], sag[i])
-            apart = np.arccos(np.clip(sag[i] - height, -size, size) / size)
-            turned = (np.stack([crest - apart, crest + apart]) + math.pi) % (2 * math.pi) - math.pi
-            roots = turned / bend[i]
-        else:
-            roots = -height[None] / np.where(per_column[i] == 0, 1, per_column[i])
-        columns = np.clip(np.rint(roots + middle), 0, nu - 1) - middle
-        if layout.curved:
-            phi = columns * bend[i]
-            rise = height + per_column[i] * np.sin(phi) / bend[i] + sag[i] * (np.cos(phi) - 1)
-        else:
-            rise = height + per_column[i] * columns
-        found[crossed[run]] = (np.abs(rise) <= limit[i]).any((0, 2))
-    return found
+    return along_diagonals(scan, (LEAD - 1) / 2 + rounding)
