@@ -214,12 +214,13 @@ def test_a_lean_that_decides_the_side_of_a_face_is_kept():
 
 
 def test_josephs_ties_between_the_level_axes_are_kept():
-    geo = tiny(mode="parallel", dDetector=(0.83, 0.9))
+    # The middle column's rays are diagonal. They slope, so that the major axis matters.
+    geo = tiny(DSO=9, DSD=17, COR=0.4)
     for axis in "x", "y":
         angles = about(axis, turn(4, np.pi / 4))
         scan = scan_of(geo, angles)
         # A tie goes to the first axis, so the reference's voxels are made a little shorter on it.
-        shorter = tiny(mode="parallel", dDetector=(0.83, 0.9), dVoxel=(1, 1 - 1e-9, 1 - 2e-9))
+        shorter = tiny(DSO=9, DSD=17, COR=0.4, dVoxel=(1, 1 - 1e-9, 1 - 2e-9))
         matrix = torch.from_numpy(reference.joseph(shorter, angles))
         assert_matches(standing(scan, _models.JOSEPH), scan, "Joseph", matrix)
 

@@ -161,8 +161,13 @@ def test_rays_along_a_face_across_z_share_only_if_their_heights_are_equal():
 
 
 def test_a_ray_that_the_tables_put_on_a_face_is_left_alone():
-    geo = tiny(nVoxel=(3, 4, 4), DSO=5000, DSD=5010, COR=2e-11)
-    assert walks(geo, turn(4), dtype=torch.float64) == 4
+    # With a panel 1,000 voxels away, they do that to a parallel ray within 1e-11 of the face.
+    ahead = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0]])
+    fields = {"direction": ahead, "u": np.roll(ahead, -1, 0), "v": (0, 0, 1), "dVoxel": 1}
+    fields |= {"nVoxel": (3, 4, 4), "nDetector": (3, 5)}
+    for miss, want in (2e-12, 4), (1e-9, 1):
+        geo = tt.VectorGeometry(centre=1000 * ahead + miss * fields["u"], **fields)
+        assert walks(geo, None, dtype=torch.float64) == want
 
 
 def small(**changes):
