@@ -33,6 +33,8 @@ def our_others(work, x, y):
 
 def our_geometry_gradients(work, x, y):
     """The backward pass of each operator, for its angles alone."""
+    if work.angles is None:
+        return {}
     angles = torch.tensor(work.angles, requires_grad=True)
     calls = {
         f"{model} by angles": _backward(tt.Ax(x, work.geo, angles, model), angles, y)
@@ -53,7 +55,9 @@ def astra(work, x, y):
     """Its one backprojector is voxel-driven. It is the yardstick for both of ours."""
     import astra
 
-    scan = tt.VectorGeometry.from_geometry(work.geo, work.angles)
+    scan = work.vectors
+    if scan.detector == "curved":
+        return {}
     (nz, ny, nx), (nv, nu), w = work.volume, work.panel, scan
     ends = [
         s * n * d / 2 for n, d in zip((nx, ny, nz), scan.dVoxel[::-1], strict=True) for s in (-1, 1)
@@ -97,8 +101,8 @@ def diffct(work, x, y):
     np.row_stack = np.vstack  # which its Numba still needs
     from diffct import Projector
 
-    scan = tt.VectorGeometry.from_geometry(work.geo, work.angles)
-    if scan.direction is not None:  # it has no native kernel for these
+    scan = work.vectors
+    if scan.direction is not None or scan.detector == "curved" or work.angles is None:
         return {}
     w, pitch = scan, float(work.geo.dDetector[1])
     vectors = [x.new_tensor(v) for v in (w.source, w.centre, w.u / pitch, w.v / pitch)]
@@ -116,8 +120,8 @@ def leap(work, x, y):
     """Its default backprojector is nearly a transpose, and its voxel-driven one stands for Atb."""
     from leapctype import tomographicModels
 
-    scan = tt.VectorGeometry.from_geometry(work.geo, work.angles)
-    if scan.direction is not None:
+    scan = work.vectors
+    if scan.direction is not None or scan.detector == "curved" or work.angles is None:
         return {}
     (nz, ny, nx), (nv, nu), w = work.volume, work.panel, scan
     model, pitch, voxel = tomographicModels(), float(work.geo.dDetector[1]), scan.dVoxel[0]
@@ -152,6 +156,8 @@ def tigre(work, x, y):
     """Through host memory, which is the only way in for TIGRE 3.1."""
     import tigre
 
+    if work.angles is None or work.geo.detector == "curved":
+        return {}
     geo, angles = work.geo.to_tigre(), work.angles.astype(np.float32)
     x, y = x.cpu().numpy(), y.cpu().numpy()
     calls = {
@@ -162,6 +168,12 @@ def tigre(work, x, y):
     return calls | (fdk if work.circular else {})
 
 
+def itk(work, x, y):
+    from rtk import rtk
+
+    return rtk(work, x, y)
+
+
 # By the module that each is imported as.
 LIBRARIES = {
     "torch_tigre": ours,
@@ -169,4 +181,5 @@ LIBRARIES = {
     "diffct": diffct,
     "leapctype": leap,
     "tigre": tigre,
+    "itk": itk,
 }
