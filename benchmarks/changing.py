@@ -17,6 +17,7 @@ from functools import partial
 import numpy as np
 import torch
 from measure import wall_time
+from peers import nanodrr_subject
 
 import torch_tigre as tt
 
@@ -52,18 +53,13 @@ def radiographs(x, pixels, count, model):
 
 def nanodrr_radiographs(x, pixels, count):
     from nanodrr.camera import make_k_inv, make_rt_inv
-    from nanodrr.data import Subject
     from nanodrr.drr import render
 
-    affine = torch.diag(torch.tensor([*VOXEL, 1], dtype=torch.float32))
-    affine[:3, 3] = torch.tensor(-VOXEL * (np.array(x.shape[::-1]) - 1) / 2)
-    volume, to_grid = x[None, None], Subject._make_voxel_to_grid((1, 1, *x.shape))
-    frames = affine, affine.inverse(), to_grid, torch.zeros(3)
-    subject = Subject(volume, torch.zeros_like(volume), *frames, max_label=0, convert_to_mu=False)
+    subject = nanodrr_subject(x, VOXEL)
     camera = make_k_inv(1020.0, 2.0, 2.0, 0.0, 0.0, pixels, pixels, device=x.device)
     degrees, shift = 0.2 * torch.randn(2, count, 3, device=x.device)
     poses = make_rt_inv(degrees.rad2deg(), shift + shift.new_tensor([0, 850, 0])).requires_grad_()
-    arguments = subject.to(x.device), camera.expand(count, 3, 3), poses, x.new_full((count,), 1020)
+    arguments = subject, camera.expand(count, 3, 3), poses, x.new_full((count,), 1020)
     return lambda: render(*arguments, pixels, pixels).square().sum().backward()
 
 

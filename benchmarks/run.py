@@ -66,6 +66,8 @@ def measure_workload(name, library, args):
 def figures(call, expected, args):
     try:
         output, found = call(), {}
+        if expected is not None and isinstance(output, list):
+            output = torch.stack([torch.as_tensor(item).to(expected) for item in output])
         if expected is not None and torch.is_tensor(output):  # shows that it is the same scan
             found["difference"] = float(torch.dist(output, expected) / expected.norm())
         del output
