@@ -1,58 +1,53 @@
 """Each library's operators on one workload, as calls without arguments on data on the device.
 
 An adapter takes a workload, volumes (batch, nz, ny, nx) and projections (batch, views, nv, nu).
-It returns its calls by operator, or none if the library cannot describe the scan. The result of
-"Ax" has the projections' shape, or is a list of their items.
+It returns its calls by operator, or none if the library cannot describe the scan.
+
+A call returns its result in our layout, as a tensor or as an iterable of the batch's items, so that
+it can be compared with ours. A generator of items keeps a change of layout out of the time.
 """
 
 from functools import partial
 
 import peers
 import torch
+from measure import backward_pass
 
 import torch_tigre as tt
 
+USUAL = ["Ax", "A.T", "Atb", "fdk"]  # Our first two use Siddon's model, and Atb has FDK's weights.
+MORE = ["Joseph", "Joseph.T", "interpolated", "interpolated.T", "fdk backward"]
+BY_ANGLES = [f"{name} by angles" for name in ("Siddon", "Joseph", "interpolated", "Atb", "fdk")]
+
 
 def ours(work, x, y):
-    A = tt.Projector(work.geo, work.angles)
-    transpose = A.T
-    calls = {"Ax": lambda: A(x), "A.T": lambda: transpose(y), "Atb": lambda: A.Atb(y)}
-    return calls | ({"fdk": lambda: A.fdk(y)} if work.circular else {})
-
-
-def our_others(work, x, y):
-    """The operators that no peer is a yardstick for."""
-    calls = {}
+    geo = work.geo
+    A = tt.Projector(geo, work.angles)
+    calls = {"Ax": partial(A, x), "A.T": partial(A.T, y), "Atb": partial(A.Atb, y)}
     for model in ("Joseph", "interpolated"):
-        A = tt.Projector(work.geo, work.angles, model)
-        calls |= {model: partial(A, x), f"{model}.T": partial(A.T, y)}
+        other = tt.Projector(geo, work.angles, model)
+        calls |= {model: partial(other, x), f"{model}.T": partial(other.T, y)}
     if work.circular:
         leaf = y.detach().requires_grad_()
-        calls["fdk backward"] = _backward(A.fdk(leaf), leaf, x)
-    return calls
+        calls["fdk"] = partial(A.fdk, y)
+        calls["fdk backward"] = backward_pass(partial(A.fdk, leaf), leaf, x)
+    return calls if work.angles is None else calls | _geometry_gradients(work, x, y)
 
 
-def our_geometry_gradients(work, x, y):
-    """The backward pass of each operator, for its angles alone."""
-    if work.angles is None:
-        return {}
-    angles = torch.tensor(work.angles, requires_grad=True)
+def _geometry_gradients(work, x, y):
+    """The backward pass of each of our operators, for its angles alone."""
+    geo, angles = work.geo, torch.tensor(work.angles, requires_grad=True)
     calls = {
-        f"{model} by angles": _backward(tt.Ax(x, work.geo, angles, model), angles, y)
+        f"{model} by angles": backward_pass(partial(tt.Ax, x, geo, angles, model), angles, y)
         for model in ("Siddon", "Joseph", "interpolated")
     }
-    for function in [tt.Atb, tt.fdk][: 1 + work.circular]:
-        calls[f"{function.__name__} by angles"] = _backward(
-            function(y, work.geo, angles), angles, x
-        )
+    for function in [tt.Atb, tt.fdk] if work.circular else [tt.Atb]:
+        forward = partial(function, y, geo, angles)
+        calls[f"{function.__name__} by angles"] = backward_pass(forward, angles, x)
     return calls
 
 
-def _backward(output, leaf, gradient):
-    return partial(torch.autograd.grad, output, leaf, gradient, retain_graph=True)
-
-
-# By the module that each is imported as.
+# Each library goes by the name of the module that it is imported as.
 LIBRARIES = {
     "torch_tigre": ours,
     "astra": peers.astra,
@@ -63,3 +58,4 @@ LIBRARIES = {
     "tigre": peers.tigre,
     "itk": peers.itk,
 }
+OURS, *PEERS = LIBRARIES

@@ -1,10 +1,19 @@
 """The time and the memory of one whole call."""
 
+import functools
 import statistics
 import threading
 import time
 
 import torch
+
+SLOW_MS = 500  # A call that takes this long is timed only once.
+
+
+def backward_pass(forward, leaves, gradients):
+    """A call that finds the leaves' gradients. Only its first use runs `forward`."""
+    outputs = functools.cache(forward)
+    return lambda: torch.autograd.grad(outputs(), leaves, gradients, retain_graph=True)
 
 
 def wall_time(call, device):
@@ -17,9 +26,9 @@ def wall_time(call, device):
 
 
 def median_time(call, device, seconds):
-    """Of three warm calls, or as many as fit into `seconds`. One is enough at 500 ms."""
+    """The median milliseconds of three warm calls, or of as many as fit into `seconds`."""
     times = []
-    while sum(times) < 1e3 * seconds or (len(times) < 3 and min(times, default=0) < 500):
+    while sum(times) < 1e3 * seconds or (len(times) < 3 and min(times, default=0) < SLOW_MS):
         times.append(wall_time(call, device))
     return statistics.median(times)
 
@@ -43,10 +52,12 @@ def peak_memory(call):
     samples, done = [outside_torch()], threading.Event()
     poller = threading.Thread(target=poll)
     poller.start()
-    output = call()
-    torch.cuda.synchronize()
-    done.set()
-    poller.join()
+    try:
+        output = call()
+        torch.cuda.synchronize()
+    finally:
+        done.set()
+        poller.join()
     inside = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
     del output
     return (inside + max(samples) - samples[0]) / 2**20

@@ -6,6 +6,7 @@ call. Those that have no batches take one item after another.
 
 import numpy as np
 import torch
+from measure import backward_pass
 from orbits import panel_is_inside_volume, pixel_size, upright_orbit
 
 
@@ -35,6 +36,7 @@ def astra(work, x, y):
         grid = astra.create_vol_geom(ny, nx, nz, *ends)
         projector = astra.create_projector("cuda3d", beam, grid)
     volumes, projections = torch.zeros_like(x), torch.zeros_like(y)
+    reconstructions = torch.zeros_like(x)  # Its FDK adds to what is there.
 
     def forward():
         for volume, out in zip(x, projections, strict=True):
@@ -44,14 +46,16 @@ def astra(work, x, y):
     def back():
         for image, out in zip(y, volumes, strict=True):
             module.direct_BP(projector, image, out=out)
+        return (item.flip(0) for item in volumes) if planar else volumes
 
     def fdk():
         from astra.experimental import accumulate_FDK
 
-        for image, out in zip(y, volumes, strict=True):
+        for image, out in zip(y, reconstructions, strict=True):
             ids = astra.data3d.link("-vol", grid, out), astra.data3d.link("-sino", beam, image)
             accumulate_FDK(projector, *ids)
             astra.data3d.delete(list(ids))
+        return reconstructions
 
     whole_circle = work.circular and work.turns == 1 and np.ptp(scan.centre[:, 2]) < 1e-3
     has_fdk = kind == "cone_vec" and whole_circle
@@ -111,19 +115,25 @@ def leap(work, x, y):
     model.set_gpu(x.get_device())
     volumes, projections = torch.zeros_like(x), torch.zeros_like(y)
 
-    def each(method, projector, images, items):
+    def forward():
+        model.set_projector("SF")
+        for out, volume in zip(projections, x, strict=True):
+            model.project(out, volume)
+        return projections
+
+    def back(method, projector):
         model.set_projector(projector)
-        for pair in zip(images, items, strict=True):
-            method(*pair)
-        return images
+        for image, out in zip(y, volumes, strict=True):
+            method(image, out)
+        return volumes
 
     calls = {
-        "Ax": lambda: each(model.project, "SF", projections, x),
-        "A.T": lambda: each(model.backproject, "SF", y, volumes),
-        "Atb": lambda: each(model.backproject, "VD", y, volumes),
+        "Ax": forward,
+        "A.T": lambda: back(model.backproject, "SF"),
+        "Atb": lambda: back(model.backproject, "VD"),
     }
     has_fdk = orbit is not None and work.circular
-    return calls | ({"fdk": lambda: each(model.FBP, "VD", y, volumes)} if has_fdk else {})
+    return calls | ({"fdk": lambda: back(model.FBP, "VD")} if has_fdk else {})
 
 
 def mbirtorch(work, x, y):
@@ -152,12 +162,13 @@ def mbirtorch(work, x, y):
     def each(method, items):
         return [method(item, output_sharded=True) for item in items]  # which stays on the device
 
-    calls = {
-        "Ax": lambda: each(model.forward_project, x),
-        "A.T": lambda: each(model.back_project, y),
-    }
+    def back(method):
+        volumes = each(method, y)
+        return (item.permute(2, 1, 0) for item in volumes)
+
+    calls = {"Ax": lambda: each(model.forward_project, x), "A.T": lambda: back(model.back_project)}
     has_fdk = work.circular and (parallel or (work.turns == 1 and not curved))
-    return calls | ({"fdk": lambda: each(model.recon_direct, y)} if has_fdk else {})
+    return calls | ({"fdk": lambda: back(model.recon_direct)} if has_fdk else {})
 
 
 def nanodrr(work, x, y):
@@ -188,10 +199,10 @@ def nanodrr(work, x, y):
         """Each (views, 1, nv, nu), item by item and chunk by chunk."""
         return [render(item, *chunk, nv, nu, samples) for item in subjects for chunk in chunks]
 
-    kept, gradients = images(), [part[:, None] for item in y for part in item.split(views)]
+    gradients = [part[:, None] for item in y for part in item.split(views)]
     return {
         "Ax": torch.no_grad()(lambda: torch.cat(images()).view_as(y)),
-        "A.T": lambda: torch.autograd.grad(kept, volumes, gradients, retain_graph=True),
+        "A.T": backward_pass(images, volumes, gradients),
     }
 
 

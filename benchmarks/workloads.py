@@ -86,11 +86,12 @@ def _clinical_helix(geo, angles):
 # With an odd number of views, no view is a quarter or half of a turn from another.
 ODD = {f"{name}_odd": _variant(name, views=work.views - 1) for name, work in MAIN.items()}
 
+# With these, each scan without symmetry is timed both alone and in a batch of four.
 BATCHES = {
-    "cone256_odd_x4": _variant("cone256_odd", ODD, batch=4),
-    "cone512_odd_x4": _variant("cone512_odd", ODD, batch=4),
-    "fan512x1": _variant("fan512", batch=1),
-    "fan512x5": _variant("fan512", batch=5),
+    f"{name}_x{batch}": _variant(name, ODD, batch=batch)
+    for name, work in ODD.items()
+    for batch in (1, 4)
+    if batch != work.batch
 }
 
 # The scan of cone256, described in other ways.
@@ -129,6 +130,8 @@ _WALNUT = {"DSO": 210.66, "DSD": 553.74, "dVoxel": 38.9 / 128, "dDetector": 0.8}
 OTHERS = {
     "short256": _variant("cone256", views=200, turns=200 / 360),
     "rolled256": _variant("cone256", changes=_rolled(0.3)),
+    "fan512x1": _variant("fan512", batch=1),
+    "fan512x5": _variant("fan512", batch=5),
     "one_view": _variant("cone256", views=1, circular=False),
     "helix": _variant(
         "cone256", panel=(64, 512), views=2880, turns=8, changes=_CLIMB, circular=False
