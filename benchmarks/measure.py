@@ -7,7 +7,7 @@ import time
 
 import torch
 
-SLOW_MS = 500  # A call that takes this long is timed only once.
+SLOW_MS = 500  # A call that takes this long is timed only once, and not run again for its memory.
 
 
 def backward_pass(forward, leaves, gradients):

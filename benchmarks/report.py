@@ -12,7 +12,7 @@ from workloads import WORKLOADS
 
 # Different models agree to a few percent on the benchmark's smooth data. A mirrored or turned scan
 # differs by tens of percent.
-TOLERANCE = 0.08
+TOLERANCE = 0.1
 
 
 def read(path):

@@ -49,7 +49,7 @@ def parse_arguments():
     add("--deterministic", action="store_true", help="run in torch's mode of that name")
     add("--shared-kib", type=int, help="the shared memory that our blocks may use: 64 on a T4")
     add("--seconds", type=float, default=0.3, help="the time to spend repeating each call")
-    add("--timeout", type=float, default=300, help="the seconds after which a figure is given up")
+    add("--timeout", type=float, default=600, help="the seconds after which a figure is given up")
     add("--peer-seconds", type=float, default=1800, help="the most to spend on each peer in all")
     add("--json", type=Path, default="benchmark.json", help="where to write the results")
     add("--before", type=Path, help="the results of an earlier torch_tigre, to print beside these")

@@ -98,14 +98,14 @@ class Trial:
         return self.measured[call]
 
     def _figures(self, operator, call):
-        is_ours, device = self.library == OURS, self.args.device
+        device = self.args.device
         output, found = call(), {}  # The first call is not timed, since it may compile kernels.
-        if not is_ours and output is not None:
+        if self.library != OURS and output is not None:
             torch.get_device_module(device).synchronize()  # A peer may use a stream of its own.
             found["difference"] = difference(operator, output, self.our_calls[operator]())
         del output
         found["ms"] = median_time(call, device, self.args.seconds)
-        if device == "cuda" and (is_ours or found["ms"] < SLOW_MS):
+        if device == "cuda" and found["ms"] < SLOW_MS:
             found["MiB"] = peak_memory(call)
         return found
 
@@ -123,16 +123,21 @@ def difference(operator, output, expected):
     """The relative L2 norm by which a peer's result differs from ours, or NaN if it has no values.
 
     Libraries scale their backprojections differently, and differ outside the field of view. So
-    volumes are compared in the middle half of each axis, at the scale that fits best.
+    volumes are compared in the middle half of each axis, at the scale that fits best. They are
+    first averaged down to four values an axis, which removes the moiré of Siddon's transpose.
     """
     if not torch.is_tensor(output):
         output = torch.stack([torch.as_tensor(item) for item in output])
     output = output.to(expected).reshape(expected.shape)
     if operator != "Ax":
-        middle = ..., *(slice(n // 4, n - n // 4) for n in expected.shape[1:])
-        output, expected = output[middle].double(), expected[middle].double()
+        output, expected = _coarse_middle(output), _coarse_middle(expected)
         output = output * ((output * expected).sum() / output.square().sum())
     return float(torch.dist(output, expected) / expected.norm())
+
+
+def _coarse_middle(volumes):
+    middle = volumes[(..., *(slice(n // 4, n - n // 4) for n in volumes.shape[1:]))]
+    return torch.nn.functional.adaptive_avg_pool3d(middle, 4).double()
 
 
 @functools.cache
