@@ -81,7 +81,8 @@ def main(*paths):
         handles=shown, loc="outside upper center", ncols=len(shown), frameon=False, fontsize=9
     )
     hardware = " and ".join(dict.fromkeys(results["hardware"] for results in runs))
-    figure.supxlabel(f"Each peer's time over ours: whole calls in float32, {hardware}", fontsize=9)
+    caption = f"Each peer's time over ours, with the number for the quickest. {hardware}, float32."
+    figure.supxlabel(caption, fontsize=9)
     figure.savefig(paths[-1])
 
 

@@ -9,8 +9,7 @@ from functools import partial
 
 import torch
 from measure import wall_time
-from run import data
-from workloads import Workload
+from workloads import Workload, data
 
 import torch_tigre as tt
 

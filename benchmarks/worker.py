@@ -12,8 +12,7 @@ from concurrent import futures
 import torch
 from libraries import LIBRARIES, OURS, ours
 from measure import SLOW_MS, median_time, peak_memory
-
-import torch_tigre as tt
+from workloads import data
 
 
 class Worker:
@@ -108,15 +107,6 @@ class Trial:
         if device == "cuda" and found["ms"] < SLOW_MS:
             found["MiB"] = peak_memory(call)
         return found
-
-
-def data(work, device):
-    """An off-centre blob with a little noise, on which all models agree, and its projections."""
-    torch.manual_seed(0)
-    z, y, x = (torch.linspace(-1, 1, n + 2, device=device)[1:-1] for n in work.volume)
-    blob = (-8 * ((x - 0.2) ** 2 + (y[:, None] + 0.1) ** 2 + z[:, None, None] ** 2)).exp_()
-    volumes = blob * torch.rand(work.batch, *work.volume, device=device).mul_(0.02).add_(1)
-    return volumes, tt.Ax(volumes, work.geo, work.angles)
 
 
 def difference(operator, output, expected):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
 
 import torch_tigre as tt
 
@@ -48,6 +49,15 @@ class Workload:
     def _euler_angles(self):
         turn = np.linspace(0, 2 * np.pi * self.turns, self.views, endpoint=False)
         return np.stack([turn, np.full(self.views, np.deg2rad(self.tilt)), 0 * turn], 1)
+
+
+def data(work, device):
+    """An off-centre blob with a little noise, on which all models agree, and its projections."""
+    torch.manual_seed(0)
+    z, y, x = (torch.linspace(-1, 1, n + 2, device=device)[1:-1] for n in work.volume)
+    blob = (-8 * ((x - 0.2) ** 2 + (y[:, None] + 0.1) ** 2 + z[:, None, None] ** 2)).exp_()
+    volumes = blob * torch.rand(work.batch, *work.volume, device=device).mul_(0.02).add_(1)
+    return volumes, tt.Ax(volumes, work.geo, work.angles)
 
 
 MAIN = {
