@@ -20,15 +20,16 @@ struct alignas(16) Record {
 
 // A ray has so many records, `size` apart. The first holds its value, unless that is a whole pack,
 // which comes after them.
-constexpr int RECORDS = MODEL == SIDDON ? 1 : 2;
+constexpr int RECORDS = MODEL == INTERPOLATED ? 2 : 1;
+constexpr bool HAS_PACK = WIDTH > 1 || MODEL == JOSEPH;
 
 TT_INLINE void set_value(Record* record, int size, Vec<float> vector, Pack value) {
   *record = {vector, value.item[0]};
-  if (WIDTH > 1) *reinterpret_cast<Pack*>(record + RECORDS * size) = value;
+  if (HAS_PACK) *reinterpret_cast<Pack*>(record + RECORDS * size) = value;
 }
 
 TT_INLINE Pack value_of(const Record* record, int size, float number) {
-  return WIDTH > 1 ? *reinterpret_cast<const Pack*>(record + RECORDS * size) : Pack{number};
+  return HAS_PACK ? *reinterpret_cast<const Pack*>(record + RECORDS * size) : Pack{number};
 }
 
 // What to do about rays for which `is_tied` holds. The lanes of odd turns leave them out at first,
@@ -41,14 +42,14 @@ enum Ties { NONE, LEAVE, TAKE };
 struct Model {
   Vec<float> centre, half_period;  // twice the first voxel's centre; from the source in a cone beam
 
-  TT_INLINE Model(const Pose<float>& pose, Vec<float> point, const Grid& g) {
+  TT_INLINE Model(const Pose<float>& pose, Vec<float> point, Cell, const Grid& g) {
     const Vec<float> source = PARALLEL ? Vec<float>{} : Crossings::source(pose, g);
     centre = {2 * (point.x - source.x), 2 * (point.y - source.y), 2 * (point.z - source.z)};
     if (PARALLEL) half_period = Crossings(pose, g, 0, 0).period * 0.5f;
   }
 
   static TT_INLINE bool prepare(const Pose<float>& pose, const Grid& g, int u, int v, Pack value,
-                                Record* record, int size, Ties) {
+                                Record* record, int size, Ties, Vec<float>) {
     const Crossings ray(pose, g, u, v);
     set_value(record, size, PARALLEL ? ray.origin * 2.f : ray.period * 0.5f, value.times(ray.unit));
     return false;
@@ -61,46 +62,94 @@ struct Model {
     const float x = PARALLEL ? centre.x - o.x : centre.x, y = PARALLEL ? centre.y - o.y : centre.y;
     const float near = fmaxf(fmaf(x, h.x, -fabsf(h.x)), fmaf(y, h.y, -fabsf(h.y)));
     const float far = fminf(fmaf(x, h.x, fabsf(h.x)), fmaf(y, h.y, fabsf(h.y)));
-    if (SKIP && !(near < far)) return;
-    const Pack value = value_of(record, size, ray.number);
-    for (int s = slice; s < slice + GROUP; ++s) {
-      const float z = PARALLEL ? centre.z + 2 * s - o.z : centre.z + 2 * s;
-      const float enter = fmaxf(near, fmaf(z, h.z, -fabsf(h.z)));
-      sums[s].add(value, unit_fma(enter, -1, fminf(far, fmaf(z, h.z, fabsf(h.z)))));
+    const float length = unit_fma(near, -1, far);
+    if (SKIP == 1 && !(length > 0)) return;
+    const Pack value = SKIP == 2 && !(length > 0) ? Pack{} : value_of(record, size, ray.number);
+    float before[GROUP + 1];  // the length before the ray meets each face across z
+    for (int i = 0; i <= GROUP; ++i) {
+      const float face = centre.z + (2 * (slice + i) - 1);
+      before[i] = fminf(unit_fma(PARALLEL ? face - o.z : face, h.z, -near), length);
     }
+    for (int i = 0; i < GROUP; ++i) sums[slice + i].add(value, fabsf(before[i + 1] - before[i]));
   }
 };
-#else
-// The records hold a ray's samples, and how many there are to a voxel of its major axis.
-constexpr float ALONG = MODEL == JOSEPH ? 0.5f : 1;  // the reach along the major axis
-constexpr int USUAL = MODEL == JOSEPH ? 1 : 5;       // samples within that, at the default step
-
+#elif MODEL == JOSEPH
+// The record holds the ray's two minor coordinates at the block's first voxel, and their slopes. The
+// last bit of the first is set if the major axis is y, and that of the second if it is z.
 struct Model {
-  Vec<float> cell;  // of the first voxel, where voxel centres are whole numbers
+  float x, y;  // of the thread's column within the block
 
-  TT_INLINE Model(const Pose<float>&, Vec<float> point, const Grid&)
-      : cell{point.x - 0.5f, point.y - 0.5f, point.z - 0.5f} {}
+  TT_INLINE Model(const Pose<float>&, Vec<float>, Cell own, const Grid&) : x(own.x), y(own.y) {}
 
   // Returns whether some of the ray was left out.
   static TT_INLINE bool prepare(const Pose<float>& pose, const Grid& g, int u, int v, Pack value,
-                                Record* record, int size, Ties ties) {
+                                Record* record, int size, Ties ties, Vec<float> first) {
     const Ray<float> ray = ray_of(pose, g, u, v);
     const Sampling::Samples<float> samples(ray, g, ties == TAKE);
     const bool tied = ties != NONE && is_tied(ray, g);
     for (int lane = 0; lane < WIDTH; ++lane) {
       if ((tied && lane % 2) != (ties == TAKE)) value.item[lane] = 0;
     }
+    const int axis = samples.axis;
+    const Vec<float> at = leading(samples.at, axis), step = leading(samples.step, axis);
+    const Vec<float> corner = leading(first + Vec<float>{-0.5f, -0.5f, -0.5f}, axis);
+    const float b = step.x * step.y, c = step.x * step.z;
+    *record = {{marked(fmaf(corner.x, b, at.y - corner.y), axis == 1),
+                marked(fmaf(corner.x, c, at.z - corner.z), axis == 2), b},
+               c};
+    *reinterpret_cast<Pack*>(record + size) = value.times(ray.length(g) * samples.interval);
+    return tied && ties == LEAVE;
+  }
+
+  static TT_INLINE float marked(float number, bool mark) {
+    return __uint_as_float((__float_as_uint(number) & ~1u) | mark);
+  }
+
+  TT_INLINE void add(const Record* record, int size, int slice, Pack* sums) const {
+    const Record ray = *record;
+    const float b = ray.vector.x, c = ray.vector.y, b_slope = ray.vector.z, c_slope = ray.number;
+    float weights[GROUP];
+    if (__float_as_uint(c) & 1) {
+      for (int i = 0; i < GROUP; ++i) {
+        weights[i] = hat(fmaf(slice + i, b_slope, b - y)) * hat(fmaf(slice + i, c_slope, c - x));
+      }
+    } else {
+      const bool along_y = __float_as_uint(b) & 1;
+      const float slab = along_y ? y : x, height = fmaf(slab, c_slope, c);
+      const float across = hat(fmaf(slab, b_slope, b - (along_y ? x : y)));
+      for (int i = 0; i < GROUP; ++i) weights[i] = across * hat(height - (slice + i));
+    }
+    const bool is_missed = !(weights[0] + weights[GROUP - 1] > 0);
+    if (SKIP == 1 && is_missed) return;
+    const Pack value = SKIP == 2 && is_missed ? Pack{} : value_of(record, size, 0);
+    for (int i = 0; i < GROUP; ++i) sums[slice + i].add(value, weights[i]);
+  }
+};
+#else
+// The records hold a ray's samples, and how many there are to a voxel of its major axis.
+constexpr int USUAL = 5;  // samples within reach of a voxel, at the default step
+
+struct Model {
+  Vec<float> cell;  // of the first voxel, where voxel centres are whole numbers
+
+  TT_INLINE Model(const Pose<float>&, Vec<float> point, Cell, const Grid&)
+      : cell{point.x - 0.5f, point.y - 0.5f, point.z - 0.5f} {}
+
+  static TT_INLINE bool prepare(const Pose<float>& pose, const Grid& g, int u, int v, Pack value,
+                                Record* record, int size, Ties, Vec<float>) {
+    const Ray<float> ray = ray_of(pose, g, u, v);
+    const Sampling::Samples<float> samples(ray, g);
     const Vec<float> step = samples.step;
     set_value(record, size, samples.at, value.times(ray.length(g) * samples.interval));
     record[size] = {step, reciprocal(major(step, step))};
-    return tied && ties == LEAVE;
+    return false;
   }
 
   TT_INLINE void add(const Record* record, int size, int slice, Pack* sums) const {
     const Record a = record[0], b = record[size];
     const Vec<float> step = b.vector;
     const Vec<float> p = {a.vector.x - cell.x, a.vector.y - cell.y, a.vector.z - (cell.z + slice)};
-    const float reach = fabsf(b.number) * major(step, {ALONG, ALONG, ALONG + 0.5f * (GROUP - 1)});
+    const float reach = fabsf(b.number) * major(step, {1, 1, 1 + 0.5f * (GROUP - 1)});
     const float middle = -b.number * major(step, {p.x, p.y, p.z - 0.5f * (GROUP - 1)});
     const float first = ceilf(middle - reach), count = middle + reach - first;
     const Vec<float> start = {fmaf(first, step.x, p.x), fmaf(first, step.y, p.y),
@@ -122,7 +171,6 @@ struct Model {
 
   // The part of `of` along the axis in which `step` is longest.
   static TT_INLINE float major(Vec<float> step, Vec<float> of) {
-    if (MODEL == JOSEPH) return fabsf(step.x) == 1 ? of.x : fabsf(step.y) == 1 ? of.y : of.z;
     if (fabsf(step.z) > fmaxf(fabsf(step.x), fabsf(step.y))) return of.z;
     return fabsf(step.x) >= fabsf(step.y) ? of.x : of.y;
   }
@@ -133,8 +181,8 @@ struct Model {
 struct Local {
   Window u, v;
   Affine<float> scale;
-  int walk;
-  Long images[WIDTH];  // where each lane's projection begins, or a negative number
+  int walk, pitch;             // the pitch keeps the rays that a warp reads in different banks
+  const float* images[WIDTH];  // each lane's projection, if it has one
 };
 
 // Some rows of a block's shadow, in shared memory.
@@ -145,7 +193,7 @@ struct Band {
   int first, end;  // rows, counted from the shadow's first
 
   // Returns whether this thread left some of a ray out.
-  TT_INLINE bool prepare(const float* projections, const Pose<float>& pose, const Local& local,
+  TT_INLINE bool prepare(const Pose<float>& pose, const Local& local, Vec<float> corner,
                          const Grid& g, Ties ties) const {
     const int width = local.u.size, count = width * (end - first);
     const int first_u = local.u.first, first_v = local.v.first + first;
@@ -157,12 +205,12 @@ struct Band {
       const bool inside = unsigned(u) < g.nu && unsigned(v) < g.nv;
       Pack value;
       for (int lane = 0; lane < WIDTH; ++lane) {
-        const Long image = local.images[lane];
-        value.item[lane] = inside && image >= 0 ? __ldg(projections + image + (v * g.nu + u)) : 0;
+        const float* image = local.images[lane];
+        value.item[lane] = inside && (WIDTH == 1 || image) ? __ldg(image + (v * g.nu + u)) : 0;
       }
       // Far beyond its sides, a curved panel has no rays.
       left_out |= Model::prepare(pose, g, clamp(u, 0, g.nu - 1), v, value,
-                                 records + row * pitch + column, size, ties);
+                                 records + row * pitch + column, size, ties, corner);
     }
     return left_out;
   }
@@ -215,9 +263,42 @@ struct Band {
   }
 };
 
+// The pitch, modulo 8, at which a warp's loads collide least. Eight neighbouring lanes load together,
+// and their cells are 4 x 2, or 2 x 4 after an odd number of turns. Two of them collide if their
+// rays differ, and are a multiple of 8 apart in memory.
+TT_INLINE int best_residue(const Local& local, bool is_turned) {
+  const float nearness = reciprocal(local.scale.constant);
+  auto rates = [&](Affine<float> pixel) {  // pixels a cell, along the longer side and the shorter
+    const Affine<float> a = shifted(pixel, local.scale, pixel.constant * nearness);
+    return Vec<float>{is_turned ? a.y : a.x, is_turned ? -a.x : a.y, 0} * nearness;
+  };
+  const Vec<float> across = rates(local.u.start), up = rates(local.v.start);
+  float collisions[8] = {};
+#pragma unroll 1
+  for (int offset = 1; offset <= 10; ++offset) {
+    const float y = offset > 3, x = offset - 7 * y, pairs = (4 - fabsf(x)) * (2 - y);
+    const float columns = x * across.x + y * across.y;
+    const Split rows(x * up.x + y * up.y);
+    for (int side = 0; side < 2; ++side) {
+      const float apart = rows.cell() + side;
+      const float weight = apart ? pairs * (side ? rows.fraction : 1 - rows.fraction) : 0;
+      for (int residue = 0; residue < 8; ++residue) {
+        const float place = fmaf(residue, apart, columns);
+        collisions[residue] += weight * hat(place - ((place + 8 * MAGIC) - 8 * MAGIC));
+      }
+    }
+  }
+  int best = 0;
+  float least = collisions[0];
+  for (int residue = 1; residue < 8; ++residue) {
+    if (collisions[residue] < least) least = collisions[residue], best = residue;
+  }
+  return best;
+}
+
 // Lists the walks from `round` on that see the block. One warp calls it, and gets their number.
-TT_INLINE int list_walks(Local* locals, const Pose<float>* poses, const Group& group, const Grid& g,
-                         int round, Vec<float> first) {
+TT_INLINE int list_walks(Local* locals, const float* projections, const Pose<float>* poses, const Group& group, const Grid& g,
+                         int round, Vec<float> first, bool is_turned) {
   Local local;
   local.walk = min(round + int(threadIdx.x), g.views - 1);
   const Outlook<SLICES> view(poses[group.first_walk + local.walk], first, g);
@@ -226,8 +307,11 @@ TT_INLINE int list_walks(Local* locals, const Pose<float>* poses, const Group& g
   local.v = Window::of<SLICES>(view.row, view.scale, view.rows, reach, g);
   local.scale = view.scale;
   for (int lane = 0; lane < WIDTH; ++lane) {
-    local.images[lane] = group.image(poses, local.walk, lane) * g.nv * g.nu;
+    const Long image = group.image(poses, local.walk, lane);
+    local.images[lane] = image < 0 ? nullptr : projections + image * g.nv * g.nu;
   }
+  const int residue = PITCH < 8 ? PITCH : best_residue(local, is_turned);
+  local.pitch = local.u.size + ((residue - local.u.size) & 7);
   const bool kept = round + threadIdx.x < g.views && local.u.size && local.v.size;
   const unsigned ballot = __ballot_sync(WARP, kept);
   if (kept) locals[rank(ballot, threadIdx.x)] = local;
@@ -252,8 +336,8 @@ extern "C" __global__ void __launch_bounds__(256, BLOCKS)
     for (int round = 0; round < g.views; round += ROUND) {
       __syncthreads();
       if (threadIdx.x < ROUND) {
-        const int count = list_walks(locals, poses, Group(sharing, block.rest), g, round,
-                                     voxel_centre<float>(g, corner.x, corner.y, z));
+        const int count = list_walks(locals, projections, poses, Group(sharing, block.rest), g, round,
+                                     voxel_centre<float>(g, corner.x, corner.y, z), quarters % 2);
         if (threadIdx.x == 0) seen = count;
       }
       __syncthreads();
@@ -262,13 +346,13 @@ extern "C" __global__ void __launch_bounds__(256, BLOCKS)
       for (int next = 0, end = seen, row = 0; next < end;) {
         const Local& local = locals[next];
         const Pose<float> pose = poses[first_walk + local.walk];
-        const int pitch = ((local.u.size + 7 - PITCH) & ~7) + PITCH;
+        const int pitch = local.pitch;
         const Band band = {tile, size, pitch, row, min(row + quotient(size, pitch), local.v.size)};
         __syncthreads();
-        bool again = band.prepare(projections, pose, local, g, ties);
+        bool again = band.prepare(pose, local, voxel_centre<float>(g, corner.x, corner.y, z), g, ties);
         again = usual == NONE ? (__syncthreads(), false) : __syncthreads_or(again);
         const Vec<float> voxel = voxel_centre<float>(g, corner.x + own.x, corner.y + own.y, z);
-        band.gather(Model(pose, voxel, g), local, own, sums);
+        band.gather(Model(pose, voxel, own, g), local, own, sums);
         ties = again ? TAKE : usual;
         if (!again) row = band.end < local.v.size ? band.end : 0, next += !row;
       }

@@ -5,7 +5,7 @@
 // A thread owns a ray, and lanes run along v. The volume is [y][x][pitch] with two zeros all round, so
 // the inner loops have no bounds to check. The lanes of a warp take each step together, which keeps
 // their reads in a few cache lines.
-#include "../sharing.h"
+#include "../rays.h"
 #include "crossings.h"
 
 using namespace tt;
@@ -13,20 +13,7 @@ using namespace tt;
 #define PAIRS (MODEL == INTERPOLATED && WIDTH == 1)
 using Voxel = Items<WIDTH + PAIRS>;
 
-// Calls body() for the steps [first, end). Lanes that begin early catch up with the latest first.
-template <class Body>
-TT_INLINE void in_step(int first, int end, Body body) {
-  int latest = first < end ? first : -(1 << 30);
-  for (int distance = 1; distance < 32; distance *= 2) {
-    latest = max(latest, __shfl_xor_sync(WARP, latest, distance));
-  }
-#pragma unroll 1
-  for (; first < min(latest, end); ++first) body();
-  __syncwarp();
-  constexpr int unroll = UNROLL ? UNROLL : MODEL == SIDDON ? 2 : (MODEL == JOSEPH ? 4 : 8) / WIDTH;
-#pragma unroll unroll
-  for (; first < end; ++first) body();
-}
+constexpr int AT_ONCE = UNROLL ? UNROLL : MODEL == SIDDON ? 2 : (MODEL == JOSEPH ? 4 : 8) / WIDTH;
 
 // One axis, mirrored so that the ray only rises along it. Faces count from the ray's origin.
 struct Axis {
@@ -74,7 +61,7 @@ TT_INLINE Pack siddon(const Pack* volume, const Box<int>& box, const Crossings& 
   Pack sum = {};
   int offset = a.base + first * a.stride + b.enter(wall) + c.enter(wall);
   volume = settled(volume);
-  in_step(first, end, [&] {
+  in_step<AT_ONCE>(first, end, [&] {
     const float to_b = unit_fma(b.face, b.period, -wall), to_c = unit_fma(c.face, c.period, -wall);
     const float early = fminf(to_b, to_c), late = fmaxf(to_b, to_c);
     const int second = offset + (to_b < to_c ? b.stride : c.stride);
@@ -101,7 +88,33 @@ TT_INLINE Pack interpolated(const Voxel* volume, const Box<int>& box, const Ray<
                                    settled(volume + per_y), settled(volume + per_x + per_y)};
   float k = first;
   Pack sum = {};
-  in_step(first, end, [&] {
+#if MERGE && !PAIRS
+  // A step takes two samples if they lie in one cell, and so share their loads.
+  const Vec<float> step = samples.step;
+  auto take = [&](float limit) {
+    const Vec<float> p = samples(k);
+    const Split x(p.x), y(p.y), z(p.z);
+    const int at = x.bits() * per_x + y.bits() * per_y + z.bits() + start;
+    Split x2 = x, y2 = y, z2 = z;
+    x2.fraction += step.x, y2.fraction += step.y, z2.fraction += step.z;
+    const float both = max(__float_as_uint(x2.fraction), max(__float_as_uint(y2.fraction), __float_as_uint(z2.fraction))) <= 0x3f800000u && k + 1 < limit;
+    const Bilinear weights(x, y), more(x2, y2);
+    const float high = both * z2.fraction, low = both - high;
+    for (int i = 0; i < 4; ++i) {
+      const float upper = weights.corner[i] * z.fraction;
+      sum.add(corners[i][at].load(), fmaf(more.corner[i], low, weights.corner[i] - upper));
+      sum.add(corners[i][at + 1LL].load(), fmaf(more.corner[i], high, upper));
+    }
+    k += 1 + both;
+  };
+  for (int limit = warp_latest(first, end); __any_sync(WARP, k < end); limit += MERGE) {
+    const float stop = min(limit, end);
+#pragma unroll 1
+    while (k < stop) take(end);
+  }
+  return sum.times(Sampling::unit(ray, g));
+#endif
+  in_step<AT_ONCE>(first, end, [&] {
     const Vec<float> p = samples(k);
     const Split x(p.x), y(p.y), z(p.z);
     const int at = x.bits() * per_x + y.bits() * per_y + z.bits() + start;
@@ -143,7 +156,7 @@ TT_INLINE Pack joseph(const Pack* volume, const Box<int>& box, const Ray<float>&
                                    settled(volume + strides.y + strides.z)};
   float k = first;
   Pack sum = {};
-  in_step(first, end, [&] {
+  in_step<AT_ONCE>(first, end, [&] {
     const Split b(fmaf(k, step.y, at.y)), c(fmaf(k, step.z, at.z));
     const int offset = b.bits() * strides.y + c.bits() * strides.z + slab;
     if (WIDTH == 1) {
@@ -159,47 +172,27 @@ TT_INLINE Pack joseph(const Pack* volume, const Box<int>& box, const Ray<float>&
 }
 #endif
 
-// ceil_div by a power of two.
-TT_INLINE int tiles_of(int count, int size) { return ((count - 1) >> (__ffs(size) - 1)) + 1; }
-
-// A block has PIXELS pixels of VIEWS views. SWEEP blocks of neighbouring views start together to
-// share L2.
 extern "C" __global__ void __launch_bounds__(PIXELS * VIEWS,
                                              TT_RESIDENT(BLOCKS ? BLOCKS : MODEL == SIDDON   ? 8
                                                          : MODEL == JOSEPH ? 5
                                                                            : 4) * 256 / (PIXELS * VIEWS))
     oblique_forward(const Voxel* __restrict__ volumes, float* projections,
                     const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch) {
-  Digits block;
-  int walk = block.next(SWEEP) * VIEWS + threadIdx.z;
-  const int u = block.next(tiles_of(g.nu, blockDim.y)) * blockDim.y + threadIdx.y;
-  walk += block.next(ceil_div(g.views, VIEWS * SWEEP)) * VIEWS * SWEEP;
-  const int v = block.next(tiles_of(g.nv, blockDim.x)) * blockDim.x + threadIdx.x;
-  if (walk >= g.views) return;  // a whole warp at a time
-  const Box<int> box(g, pitch, pitch * (g.nx + 4), 1);
-  const Voxel* volume = volumes + Long(block.rest) * box.y.stride * (g.ny + 4) +
-                        2 * (box.x.stride + box.y.stride + 1) - box.first_offset();
-  const Pose<float>& pose = poses[Group(sharing, block.rest).first_walk + walk];
-  const int own_u = min(u, g.nu - 1), own_v = min(v, g.nv - 1);
-  // One number takes fewer registers through the walk than the two that it comes from.
-  const int pixel = settled(u < g.nu && v < g.nv ? unsigned(v * g.nu + u) : ~0u);
+  auto project = [&](const Voxel* volume, const Box<int>& box, const Pose<float>& pose, int u,
+                     int v) {
 #if MODEL == SIDDON
-  Pack sum = siddon(volume, box, Crossings(pose, g, own_u, own_v));
+    return siddon(volume, box, Crossings(pose, g, u, v));
 #elif MODEL == INTERPOLATED
-  Pack sum = interpolated(volume, box, ray_of(pose, g, own_u, own_v), g);
+    return interpolated(volume, box, ray_of(pose, g, u, v), g);
 #else
-  const Ray<float> ray = ray_of(pose, g, own_u, own_v);
-  Pack sum = joseph(volume, box, ray, g, false);
-  if (sharing.turn() == 1 && __any_sync(WARP, is_tied(ray, g))) {
-    const Pack turned = joseph(volume, box, ray, g, true);
-    for (int lane = 1; lane < WIDTH; lane += 2) sum.item[lane] = turned.item[lane];
-  }
-#endif
-  const Group group(sharing, settled(block.rest));  // anew, so that the walk has its registers
-  for (int lane = 0; lane < WIDTH; ++lane) {
-    const Long image = group.image(poses, walk, lane);
-    if (pixel >= 0 && image >= 0) {
-      put(projections + image * g.nv * g.nu + pixel, sum.item[lane], sharing.adds);
+    const Ray<float> ray = ray_of(pose, g, u, v);
+    Pack sum = joseph(volume, box, ray, g, false);
+    if (sharing.turn() == 1 && __any_sync(WARP, is_tied(ray, g))) {
+      const Pack turned = joseph(volume, box, ray, g, true);
+      for (int lane = 1; lane < WIDTH; lane += 2) sum.item[lane] = turned.item[lane];
     }
-  }
+    return sum;
+#endif
+  };
+  project_own_ray(volumes, projections, poses, g, sharing, pitch, project);
 }

@@ -12,6 +12,8 @@
 
 using namespace tt;
 
+// Unless UPRIGHT, two threads share a column and take every other slice.
+constexpr int LAYERS = UPRIGHT ? 1 : 2, THREADS = 256 * LAYERS, OWN = SLICES / LAYERS;
 constexpr int ROUND = 64;  // views that are prepared at a time
 
 // A view as one block sees it: points count from the block's first voxel, and pixels from its tile.
@@ -45,7 +47,7 @@ struct Tiles {
   TT_INLINE void stage(const Local& view, const float* projections, const Grid& g) const {
     const int u = view.u, v = view.v, width = view.width, count = width * view.height;
 #pragma unroll 1
-    for (int i = threadIdx.x; i < count; i += 256) {
+    for (int i = threadIdx.x; i < count; i += THREADS) {
       const int row = quotient(i, width), column = (i - row * width) * VECTOR;
       const bool inside = unsigned(u + column) < g.nu && unsigned(v + row) < g.nv;
       for (int lane = 0; lane < WIDTH; ++lane) {
@@ -124,12 +126,13 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
 #else
 template <bool CURVED>
 TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sums) {
-  const float column = view.column.flat(own.x, own.y), row = view.row.flat(own.x, own.y);
-  const float scale = view.scale.flat(own.x, own.y), depth = view.depth.flat(own.x, own.y);
-  const Vec<float> steps = {view.column.z, view.row.z, view.scale.z};
-  const float deeper = view.depth.z, bend = view.bend, middle = view.middle, level = view.level;
+  const Vec<float> first = {float(own.x), float(own.y), float(threadIdx.x / 16 % 2)};
+  const float column = view.column(first), row = view.row(first);
+  const float scale = view.scale(first), depth = view.depth(first);
+  const Vec<float> steps = Vec<float>{view.column.z, view.row.z, view.scale.z} * 2;
+  const float deeper = 2 * view.depth.z, bend = view.bend, middle = view.middle, level = view.level;
   const SharedRows rows(tiles.first, tiles.pitch, MAGIC_BITS);
-  for (int s = 0; s < SLICES; ++s) {
+  for (int s = 0; s < OWN; ++s) {
     const float inverse = reciprocal(fmaf(s, steps.z, scale)), own_depth = fmaf(s, deeper, depth);
     const float across = fmaf(s, steps.x, column), up = fmaf(s, steps.y, row);
     Split u(across, inverse), v(up, inverse);
@@ -161,13 +164,15 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
 #endif
 
 // Shared memory holds 2 WIDTH tiles of `size` floats, which the caller has made large enough.
-extern "C" __global__ void __launch_bounds__(256, BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, TT_RESIDENT(BLOCKS * LAYERS) / LAYERS)
     voxel_back(const float* __restrict__ projections, float* volumes,
                const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch, int size) {
   extern __shared__ __align__(16) float memory[];
   __shared__ Local locals[ROUND];
   Digits block;
-  const Cell square = own_square(block, g, sharing), place = own_column();
+  const Cell square = own_square(block, g, sharing);
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const Cell place = UPRIGHT ? own_column() : Cell{warp % 4 * 4 + lane % 4, warp / 4 * 4 + lane / 4 % 4};
   const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES;
   auto tiles = [&](int i) { return Tiles{memory + (i & 1) * WIDTH * size, pitch, size}; };
 
@@ -189,5 +194,5 @@ extern "C" __global__ void __launch_bounds__(256, BLOCKS)
     }
   };
   const Cell own = {square.x + place.x, square.y + place.y};
-  backproject_column<SLICES, 1>(volumes, block.rest, own, z, g, sharing, gather);
+  backproject_column<OWN, LAYERS>(volumes, block.rest, own, UPRIGHT ? z : z + lane / 16, g, sharing, gather);
 }

@@ -14,10 +14,15 @@ using namespace tt;
 
 constexpr int CELLS_AT_ONCE = UNROLL;
 
+#if WIDTH == 1
+struct Four { float slices[4]; };
+struct alignas(16) Visit { unsigned column; float middle, share, inverse_share; };
+#else
 struct alignas(8) Visit {
   unsigned column;  // where the cell's voxels begin
   float share;      // of a slab that the path spends in the cell
 };
+#endif
 
 // Narrows a track to the slabs in which some ray between two rows lies between two heights. The
 // ray of row a is a h above the source, where h rises by `per_row` a slab. Most rays cross a thin
@@ -80,11 +85,12 @@ extern "C" __global__ void __launch_bounds__(LANES * COLUMNS * VIEWS,
          lowest + faces - pencil.source_z);
   const Pack* volume = settled(volumes + Long(own.place) * g.ny * g.nx * pitch);
   Pack sums[RAYS] = {};
-  float rise[RAYS], period[RAYS];
+  const Pack* by_face = settled(volume - int(lowest) - MAGIC_BITS);
+  float rise[RAYS], period[RAYS], sign[RAYS];
   for (int r = 0; r < RAYS; ++r) {
     // Adding zero makes -0 positive, so that a level ray counts as rising.
     const float slope = __fadd_rn((own.row(r) - pencil.level_row) * per_row, 0);
-    rise[r] = slope / faces, period[r] = 1 / slope;
+    rise[r] = slope / faces, period[r] = 1 / slope, sign[r] = copysignf(1, slope);
   }
 
   for (int group = 0; group < max(g.nx, g.ny); group += LANES) {
@@ -109,7 +115,11 @@ extern "C" __global__ void __launch_bounds__(LANES * COLUMNS * VIEWS,
     for (int k = 0; k < 2; ++k) {
       unsigned x = line.along_x ? group + lane : cells[k],
                y = line.along_x ? cells[k] : group + lane;
+#if WIDTH == 1
+      if (kept[k]) queue[place++] = {(y * g.nx + x) * (pitch / 4), lane + 0.5f * (split + k), shares[k], reciprocal(shares[k])};
+#else
       if (kept[k]) queue[place++] = {(y * g.nx + x) * pitch, shares[k]};
+#endif
     }
     // Where the first cell of the queue begins: the line may enter the volume among these slabs.
     const float entry = __shfl_sync(WARP, kept[0] ? lane : lane + split,
@@ -122,6 +132,28 @@ extern "C" __global__ void __launch_bounds__(LANES * COLUMNS * VIEWS,
       const int last = min(slab + run, LANES);
       const int end = rank(ballots[0], last) + rank(ballots[1], last);
       const float middle = distance + 0.5f * (slab + last), begin = distance + fmaxf(slab, entry);
+#if WIDTH == 1
+      const Four* below[RAYS];
+      float crossing[RAYS];  // where the ray meets its face, in slabs from `first`, times its sign
+      for (int r = 0; r < RAYS; ++r) {
+        float z = fmaf(unit_fma(middle, rise[r], source_height), faces, MAGIC + lowest);
+        below[r] = settled(reinterpret_cast<const Four*>(by_face + __float_as_int(z)));
+        crossing[r] = fmaf((z - MAGIC) - pencil.source_z, fabsf(period[r]), -sign[r] * distance);
+      }
+#pragma unroll CELLS_AT_ONCE
+      for (; next < end; ++next) {
+        const Visit cell = queue[next];
+        for (int r = 0; r < RAYS; ++r) {
+          const float* pair = below[r][cell.column].slices;
+          const float lower = __ldg(pair), upper = __ldg(pair + 1);
+          // NaN, for a level ray on the face, saturates to 0: such a ray belongs to the upper
+          // slice.
+          const float under =
+              unit_fma(fmaf(-sign[r], cell.middle, crossing[r]), cell.inverse_share, 0.5f);
+          sums[r].item[0] = fmaf(cell.share, fmaf(under, lower - upper, upper), sums[r].item[0]);
+        }
+      }
+#else
       Run rays[RAYS];
       for (int r = 0; r < RAYS; ++r) {
         const float z = fmaf(unit_fma(middle, rise[r], source_height), faces, MAGIC);
@@ -139,6 +171,7 @@ extern "C" __global__ void __launch_bounds__(LANES * COLUMNS * VIEWS,
         const Run& ray = rays[r];
         if (ray.left < 0) sums[r].add(volume[ray.crossed + ray.after].load(), -ray.left);
       }
+#endif
     }
   }
 

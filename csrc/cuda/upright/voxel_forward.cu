@@ -53,15 +53,17 @@ extern "C" __global__ void __launch_bounds__(LANES * COLUMNS * VIEWS,
   float rows[RAYS];
   Pack sums[RAYS * SPAN] = {};
   for (int r = 0; r < RAYS; ++r) rows[r] = own.row(r);
-  for (int group = 0; group < max(g.nx, g.ny); group += 32) {
+  for (int group = 0; group < max(g.nx, g.ny); group += STRETCH) {
     __syncthreads();
     if (!own.exists || group >= strip.slabs) continue;
-    const float i = group + lane - strip.slabs / 2, first = strip.first_cell(i);
-    for (int k = 0; k < strip.width; ++k) {
-      const float j = first + k;
+    const int slabs = min(STRETCH, strip.slabs - group);
+    for (int tried = 0; tried < slabs * strip.width; tried += 32) {
+      const int slab = quotient(tried + lane, strip.width);
+      const float i = group + slab - strip.slabs / 2;
+      const float j = strip.first_cell(i) + (tried + lane - slab * strip.width);
       Visit found;
       float nearness;
-      bool kept = strip.weigh(i, j, found.weights, nearness) && group + lane < strip.slabs;
+      bool kept = strip.weigh(i, j, found.weights, nearness) && slab < slabs;
       found.step = rise * nearness;
       found.first_row = fmaf(fmaf(lowest, rise, strip.row(i, j)), nearness, strip.level);
       const float last_row = fmaf(g.nz - 1, found.step, found.first_row);
@@ -76,7 +78,7 @@ extern "C" __global__ void __launch_bounds__(LANES * COLUMNS * VIEWS,
         found.start_at = -fmaf(found.first_row, period, fabsf(period)) * scale;
         found.start_per_row = period * scale;
         const int cell = int(j) + strip.cells / 2;
-        const int x = strip.along_x ? group + lane : cell, y = strip.along_x ? cell : group + lane;
+        const int x = strip.along_x ? group + slab : cell, y = strip.along_x ? cell : group + slab;
         found.column = unsigned(y * g.nx + x) * pitch - MAGIC_BITS;
         queue[rank(ballot, lane)] = found;
       }

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..._models import INTERPOLATED, RAY_MODELS, SIDDON, Model
+from ..._models import INTERPOLATED, JOSEPH, RAY_MODELS, SIDDON, Model
 from ..._nvrtc.sources import Constants, Source
 from ..symmetry import TURNS
 from . import generic, packing, sharing
@@ -30,7 +30,7 @@ _DEPTHS = {
 FORWARD = Source(
     "oblique/forward.cu",
     _CHOICES,
-    {"PIXELS": 128, "VIEWS": 2, "SWEEP": 4, "BLOCKS": {1: 0, 2: 5, 4: 5}, "UNROLL": 0, "ROWS": 16},
+    {"PIXELS": 128, "VIEWS": 2, "SWEEP": 4, "BLOCKS": {1: 0, 2: 5, 4: 5}, "UNROLL": 0, "ROWS": 16, "MERGE": 0},
     _is_needed,
 )
 BACK = Source(
@@ -52,7 +52,8 @@ VOXEL_BACK = Source(
 RAY_MARGINS, _VOXEL_MARGINS = Margins(2, 2), Margins(0, 0)
 _ABILITIES = Abilities(((1, 1.0), (2, 1.3), (4, 2.0)), TURNS, settles_ties=True)
 _VOXEL_COSTS = {1: 1.0, 2: 1.8, 4: 3.2}  # of a walk going back, which is bound by its loads
-_RAY_TILE = 48 << 10  # bytes. A larger tile would leave room for too few blocks.
+_RESIDUE = 16
+_RAY_TILE = 64 << 10  # bytes. A larger tile would leave room for too few blocks.
 
 # Siddon's tuned kernels place each crossing by its distance from the source, in float32. This many
 # voxels away, that is good to a thousandth of a voxel.
@@ -81,18 +82,19 @@ def _shadow(bounds: Bounds, model: Model, group: int) -> tuple[int, int]:
     """The most rows that a block of oblique/back.cu sees, and the pitch of those rows."""
     slices, odd = BACK.tile(1)["SLICES"], BACK.tile(1)["PITCH"]
     rows, columns = window(bounds, slices, model.reach, model.reach + (group - 1) / 2)
-    return rows, (columns + 7 - odd) // 8 * 8 + odd
+    return rows, columns + 7 if odd > 7 else (columns + 7 - odd) // 8 * 8 + odd
 
 
 def _ray_bytes(model: Model, width: int) -> int:
     """A ray in a tile of oblique/back.cu has one `Record` or two, and then its pack."""
-    return 16 * ((1 if model is SIDDON else 2) + (width > 1))
+    return 16 * ((model is not SIDDON) + 1 + (width > 1 and model is not JOSEPH))
 
 
 def _voxel_tile(bounds: Bounds, width: int, slices: int) -> tuple[int, int, int]:
     """The pitch and size in floats of a tile of oblique/voxel_back.cu, and the bytes of them all."""
     rows, columns = bounds.derived(window, slices, 0, 0)
-    pitch = (columns + 6 + 15) // 32 * 32 + 16  # copies of 16 bytes overhang by up to 3 each way
+    pitch = columns + 6 * (_RESIDUE % 4 == 0)
+    pitch += (_RESIDUE - pitch) % 32  # copies of 16 bytes overhang by up to 3 each way
     size = pitch * (rows + 1)  # a pair of slices reads three rows, even if it needs two
     return pitch, size, 8 * width * size
 
@@ -127,10 +129,11 @@ def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
     return [] if to_volume else [RAY_MARGINS.workspace(size, 2 if model is INTERPOLATED else 1)]
 
 
-def project_rays(call: Call, one: Pass) -> None:
+def project_rays(call: Call, one: Pass, source=None, name='oblique_forward') -> None:
+    source = source or FORWARD
     tile, poses, constants = (
-        FORWARD.tile(one.width),
-        sharing.poses(call, one),
+        source.tile(one.width),
+        (sharing.poses if source is FORWARD else sharing.pencils)(call, one),
         _constants(call, one),
     )
     rows, views, sweep = min(tile["ROWS"], power_of_two(call.nv)), tile["VIEWS"], tile["SWEEP"]
@@ -140,7 +143,7 @@ def project_rays(call: Call, one: Pass) -> None:
     for packs, piece, pitch in packing.slabs(call, one, RAY_MARGINS, pairs):
         arguments = packs, call.target, poses, piece.grid, piece.sharing, pitch
         call.launch(
-            FORWARD, "oblique_forward", piece.groups * blocks, threads, arguments, constants
+            source, name, piece.groups * blocks, threads, arguments, constants
         )
 
 
@@ -174,7 +177,7 @@ def backproject_voxels(call: Call, upright: bool) -> None:
     """This model's weights are smooth, so its passes need not be those of its transpose."""
     bounds, limits = call.bounds, call.launch.limits
     abilities = bounds.derived(_voxel_abilities, limits.shared)
-    vector = 1 if call.nu % 4 or call.source.data_ptr() % 16 else 4
+    vector = 1 if _RESIDUE % 4 or call.nu % 4 or call.source.data_ptr() % 16 else 4
     for one in sharing.passes(call, call.items, abilities, _fills_gpu_with_turns(call)):
         (nx, ny), piece = one.sector(call.nx, call.ny), packing.whole(call, one)
         columns = piece.groups * tiles((nx, 16), (ny, 16))
@@ -190,7 +193,7 @@ def backproject_voxels(call: Call, upright: bool) -> None:
         tables = sharing.poses(call, one), piece.grid, piece.sharing
         arguments = call.source, call.target, *tables, *map(np.int32, sizes)
         blocks = columns * tiles((call.nz, slices))
-        call.launch(VOXEL_BACK, "voxel_back", blocks, (256,), arguments, constants, shared)
+        call.launch(VOXEL_BACK, "voxel_back", blocks, (256 if upright else 512,), arguments, constants, shared)
 
 
 def _constants(call: Call, one: Pass) -> Constants:

@@ -20,7 +20,7 @@ from .sharing import WIDTHS, Pass, sharing
 PACK = Source("pack.cu", {"WIDTH": WIDTHS})
 
 _SHARE = 1.25  # of a call's input plus output, which is the most that it may take beside them
-_LEAST_ROOM = 2 << 20  # floats. Smaller pieces would cost more in launches than they save.
+_LEAST_ROOM = 10 << 18  # floats. Smaller pieces would cost more in launches than they save.
 _FILTER_ROOM = 9 << 20  # floats, which is about what `fdk` has had for its FFTs and given back
 _THINNEST = 16  # slices. A thinner slab would be mostly margins.
 _LINE = 8  # packs of four floats in a cache line
@@ -38,7 +38,7 @@ class Margins(NamedTuple):
     def pitch(self, slices: int, lanes: int) -> int:
         """The packs in a column. Long columns begin on a cache line, as that costs them little."""
         packs = slices + 2 * self.ends
-        return packs + -packs % _LINE if lanes > 1 and slices >= 8 * _LINE else packs
+        return packs + -packs % _LINE if lanes > 1 and slices >= 8 * _LINE else packs + -packs % 4 * (self == (0, 2))
 
     def workspace(self, size: Size, lanes_an_item: int = 1) -> int:
         """A bound on the floats in a part's copy. Only its last group can have an empty lane."""

@@ -23,21 +23,25 @@ _SLICES = {1: (1, 2, 4, 8), 2: (1, 2, 4, 8), 4: (1, 2, 4)}
 FORWARD = Source(
     "upright/forward.cu",
     {"MODEL": (SIDDON,), "WIDTH": WIDTHS, "RAYS": _RAYS[1]},
-    {"LANES": 32, "COLUMNS": 4, "VIEWS": 2, "SWEEP": 8, "BLOCKS": 3, "UNROLL": 2},
+    {"LANES": 32, "COLUMNS": 4, "VIEWS": 2, "SWEEP": 8, "BLOCKS": {1: 4, 2: 3, 4: 3}, "UNROLL": 2},
     lambda constants: constants["RAYS"] in _RAYS[constants["WIDTH"]],
 )
 ADJOINT = Source(
     "upright/adjoint.cu",
     {"MODEL": (SIDDON, JOSEPH), "WIDTH": WIDTHS, "SLICES": _SLICES[1]},
-    {"TILE_X": 2, "TILE_Y": 2, "PATCH": 16, "BLOCKS": 3, "SKIP": 0},
+    {"TILE_X": 2, "TILE_Y": 2, "PATCH": 16, "BLOCKS": 3, "SKIP": 1, "DEAL": 0},
     lambda constants: constants["SLICES"] in _SLICES[constants["WIDTH"]],
 )
 VOXEL_FORWARD = Source(
     "upright/voxel_forward.cu",
     {"WIDTH": WIDTHS, "RAYS": _VOXEL_RAYS[1]},
-    {"LANES": 32, "COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 3, "BLOCKS": 3, "SKIP": 0},
+    {"LANES": 32, "COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 3, "STRETCH": 16, "BLOCKS": {1: 4, 2: 3, 4: 2}, "SKIP": 0},
     lambda constants: constants["RAYS"] in _VOXEL_RAYS[constants["WIDTH"]],
 )
+RAYS = Source("upright/rays.cu", {"MODEL": (SIDDON,), "PARALLEL": (0,), "WIDTH": (2, 4)}, {"PIXELS": 64, "VIEWS": 4, "SWEEP": 4, "BLOCKS": 6, "UNROLL": 1, "ROWS": 16, "DEFER": 0})
+SLIT = Source("upright/slit.cu", {"MODEL": (SIDDON,), "WIDTH": WIDTHS, "ROWS": (1, 2, 3, 4)}, {"TILE_X": 2, "TILE_Y": 4, "PATCH": 8, "BLOCKS": 4, "UNROLL": 4})
+_BY_RAY = True
+_SLIT = False
 
 _ABILITIES = Abilities(((1, 1.0), (2, 1.3), (4, 2.0)), TURNS)
 _RAY_MARGINS, _VOXEL_MARGINS = Margins(0, 2), Margins(0, 0)
@@ -59,7 +63,7 @@ def serves(bounds: Bounds, model: Model, shared: int) -> bool:
     views = len(bounds.start) if bounds.margin == 1 else _MOST_VIEWS
     if not 0 < bounds.derived(_columns_a_cell, model) * views < _MOST_PAIRS:
         return False
-    return not (_is_slit(bounds) and oblique.serves(bounds, model, shared))
+    return _SLIT or not (_is_slit(bounds) and oblique.serves(bounds, model, shared))
 
 
 def _is_slit(b: Bounds) -> bool:
@@ -105,6 +109,8 @@ def to_projections(call: Call) -> None:
     for one in _passes(call):
         if call.model is JOSEPH:
             oblique.project_rays(call, one)
+        elif call.model is SIDDON and one.width > 1 and _BY_RAY:
+            oblique.project_rays(call, one, RAYS, 'upright_rays')
         else:
             _project(call, one)
 
@@ -157,4 +163,11 @@ def _backproject_rays(call: Call, one: Pass) -> None:
         copy = call.source, columns, pencils, *structs
         call.launch(ADJOINT, "weigh_columns", groups * walks * squares, (32, 8), copy, constants)
         arguments = columns, call.target, pencils, *structs, reach
+        if _SLIT and call.model is SIDDON and call.nv <= 128 and not one.step:
+            tile_x, tile_y, patch = list(SLIT.tile(one.width).values())[:3]
+            depth = min(call.nz, 1024 // one.width)
+            blocks = patch**2 * tiles((nx, patch * tile_x), (ny, patch * tile_y), (call.nz, depth))
+            own = {"MODEL": SIDDON, "WIDTH": one.width, "ROWS": tiles((call.nv, 32))}
+            call.launch(SLIT, "slit_adjoint", groups * blocks, (32, tile_x, tile_y), (*arguments, np.int32(depth)), own, 4 * one.width * depth * tile_x * tile_y)
+            continue
         call.launch(ADJOINT, "upright_adjoint", groups * blocks, threads, arguments, constants)

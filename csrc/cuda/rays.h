@@ -1,0 +1,63 @@
+// For the forward kernels in which a thread owns a ray, and the lanes of a warp run along v.
+// Constants: WIDTH; PIXELS and VIEWS a block; SWEEP.
+//
+// The volume is [y][x][pitch] with two zeros all round, so the inner loops have no bounds to check.
+// The lanes of a warp take each step together, which keeps their reads in a few cache lines.
+#pragma once
+
+#include "sharing.h"
+
+namespace tt {
+
+TT_INLINE int warp_least(int value) {
+  for (int distance = 1; distance < 32; distance *= 2) {
+    value = min(value, __shfl_xor_sync(WARP, value, distance));
+  }
+  return value;
+}
+
+// The step at which the last of a warp's lanes begins, if each takes the steps [first, end).
+TT_INLINE int warp_latest(int first, int end) { return -warp_least(first < end ? -first : 1 << 30); }
+
+// Calls body() for the steps [first, end). Lanes that begin early catch up with the latest first.
+template <int AT_ONCE, class Body>
+TT_INLINE void in_step(int first, int end, Body body) {
+  const int latest = warp_latest(first, end);
+#pragma unroll 1
+  for (; first < min(latest, end); ++first) body();
+  __syncwarp();
+#pragma unroll AT_ONCE
+  for (; first < end; ++first) body();
+}
+
+// ceil_div by a power of two.
+TT_INLINE int tiles_of(int count, int size) { return ((count - 1) >> (__ffs(size) - 1)) + 1; }
+
+// Stores project(volume, box, view, u, v) for this thread's pixel. A block has PIXELS pixels of
+// VIEWS views. SWEEP blocks of neighbouring views start together to share L2.
+template <class Voxel, class View, class Project>
+TT_INLINE void project_own_ray(const Voxel* volumes, float* projections, const View* table,
+                               const Grid& g, const Sharing& sharing, int pitch, Project project) {
+  Digits block;
+  int walk = block.next(SWEEP) * VIEWS + threadIdx.z;
+  const int u = block.next(tiles_of(g.nu, blockDim.y)) * blockDim.y + threadIdx.y;
+  walk += block.next(ceil_div(g.views, VIEWS * SWEEP)) * VIEWS * SWEEP;
+  const int v = block.next(tiles_of(g.nv, blockDim.x)) * blockDim.x + threadIdx.x;
+  if (walk >= g.views) return;  // a whole warp at a time
+  const Box<int> box(g, pitch, pitch * (g.nx + 4), 1);
+  const Voxel* volume = volumes + Long(block.rest) * box.y.stride * (g.ny + 4) +
+                        2 * (box.x.stride + box.y.stride + 1) - box.first_offset();
+  const View& view = table[Group(sharing, block.rest).first_walk + walk];
+  // One number takes fewer registers through the walk than the two that it comes from.
+  const int pixel = settled(u < g.nu && v < g.nv ? unsigned(v * g.nu + u) : ~0u);
+  const Pack sum = project(volume, box, view, min(u, g.nu - 1), min(v, g.nv - 1));
+  const Group group(sharing, settled(block.rest));  // anew, so that the walk has its registers
+  for (int lane = 0; lane < WIDTH; ++lane) {
+    const Long image = group.image(table, walk, lane);
+    if (pixel >= 0 && image >= 0) {
+      put(projections + image * g.nv * g.nu + pixel, sum.item[lane], sharing.adds);
+    }
+  }
+}
+
+}  // namespace tt
