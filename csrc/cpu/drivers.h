@@ -24,26 +24,46 @@ struct Drivers : ArrangedJob {
     }
   }
 
-  // A task is one row of one view. Views vary fastest, since they cross the same slices.
-  void gather_rays() const {
-    parallel_for(groups * grid.nv * grid.views, threads, watch, [&](Long task, Worker& worker) {
-      int view = task % grid.views, v = task / grid.views % grid.nv;
-      Long group = task / grid.views / grid.nv;
-      const Data* volume = in + volume_start(group);
-      Data* row = out + view_start(group, view) + v * strides.panel.v;
-      Instructions::run([&] {
-        for (int u = 0; u < grid.nu; ++u) {
+  // Rays are taken in bands of this many rows, a column at a time. Neighbours in both
+  // directions cross many of the same voxels, which are then still in the cache.
+  static constexpr int BAND = 16;
+
+  // Calls visit(ray, offset of its pixel) for the pixels in `seen` of the band from `first_row` on.
+  template <class Visit>
+  void walk_band(const Pose<double>& view, Shadow seen, int first_row, Worker& worker,
+                 Visit visit) const {
+    const int begin = std::max(seen.v_begin, first_row),
+              end = std::min(seen.v_end, first_row + BAND);
+    Instructions::run([&] {
+      for (int u = seen.u_begin; u < seen.u_end; ++u) {
+        for (int v = begin; v < end; ++v) {
           worker.check();
-          Ray<double> ray = pose(group, view).ray(grid, u, v);
-          Data sum{};
-          Model::walk(ray, held, grid, [&](Long at, double w) { sum.add(volume[at], w); });
-          row[u].add(sum, Model::unit(ray, grid));
+          visit(view.ray(grid, u, v), v * strides.panel.v + u);
         }
+      }
+    });
+  }
+
+  // A task is one band of one view. Views vary fastest, since they cross the same slices.
+  void gather_rays() const {
+    const int bands = ceil_div(grid.nv, BAND);
+    parallel_for(groups * bands * grid.views, threads, watch, [&](Long task, Worker& worker) {
+      const int view = task % grid.views, first_row = task / grid.views % bands * BAND;
+      const Long group = task / grid.views / bands;
+      const Data* volume = in + volume_start(group);
+      Data* image = out + view_start(group, view);
+      const Pose<double>& own = pose(group, view);
+      const Shadow seen = shadow(own, held, grid);
+      walk_band(own, seen, first_row, worker, [&](const Ray<double>& ray, Long pixel) {
+        Data sum{};
+        Model::walk(ray, held, grid, [&](Long at, double w) { sum.add(volume[at], w); });
+        image[pixel].add(sum, Model::unit(ray, grid));
       });
     });
   }
 
-  // A task owns a slab of the volume, and walks the rays in its shadow through it.
+  // A task owns a slab of the volume, and walks the rays in its shadow through it. Bands start at
+  // multiples of BAND, so that the order of a voxel's terms is the same in any slab.
   void scatter_rays() const {
     for_slabs(held, [&](Long group, const Box<Long>& box, Worker& worker) {
       Data* volume = out + volume_start(group);
@@ -51,17 +71,13 @@ struct Drivers : ArrangedJob {
         const Data* image = in + view_start(group, view);
         const Pose<double>& own = pose(group, view);
         const Shadow seen = shadow(own, box, grid);
-        Instructions::run([&] {
-          for (int v = seen.v_begin; v < seen.v_end; ++v) {
-            for (int u = seen.u_begin; u < seen.u_end; ++u) {
-              worker.check();
-              Ray<double> ray = own.ray(grid, u, v);
-              const Data value = image[v * strides.panel.v + u].times(Model::unit(ray, grid));
-              Model::walk(ray, box, grid,
-                          [volume, &value](Long at, double w) { volume[at].add(value, w); });
-            }
-          }
-        });
+        for (int first_row = seen.v_begin / BAND * BAND; first_row < seen.v_end;
+             first_row += BAND) {
+          walk_band(own, seen, first_row, worker, [&](const Ray<double>& ray, Long pixel) {
+            const Data value = image[pixel].times(Model::unit(ray, grid));
+            Model::walk(ray, box, grid, [&](Long at, double w) { volume[at].add(value, w); });
+          });
+        }
       }
     });
   }

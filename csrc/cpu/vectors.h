@@ -6,6 +6,13 @@
 
 #include <type_traits>
 
+// Inlines all that a function calls, which the compiler would not do in a file as large as ours.
+#ifdef __GNUC__
+#define TT_FLATTEN __attribute__((flatten))
+#else
+#define TT_FLATTEN
+#endif
+
 namespace tt {
 
 // What every processor of this kind has, such as SSE2 on x86-64 or NEON on Arm.
@@ -13,19 +20,21 @@ struct Baseline {
   static constexpr int REGISTER_BYTES = 16;
 
   template <class Work>
-  static void run(const Work& work) {
+  TT_FLATTEN static void run(const Work& work) {
     work();
   }
 };
 
-#if defined(__GNUC__) && defined(__x86_64__) && !defined(_MSC_VER)
+// MSVC cannot compile one function for other instructions than the rest, and GCC on Windows does
+// not align its stack for AVX2.
+#if defined(__GNUC__) && defined(__x86_64__) && !defined(_WIN32)
 
 struct Avx2 {
   static constexpr int REGISTER_BYTES = 32;
 
   // All that `work` calls is inlined here, and so is compiled for AVX2 in this place alone.
   template <class Work>
-  __attribute__((target("avx2"), flatten)) static void run(const Work& work) {
+  TT_FLATTEN __attribute__((target("avx2"))) static void run(const Work& work) {
     work();
   }
 };
@@ -33,7 +42,8 @@ struct Avx2 {
 // Calls work(Instructions{}), with the widest set that the processor has if `may_be_wide`.
 template <class Work>
 void with_instructions(bool may_be_wide, Work work) {
-  may_be_wide&& __builtin_cpu_supports("avx2") ? work(Avx2{}) : work(Baseline{});
+  if (may_be_wide && __builtin_cpu_supports("avx2")) return work(Avx2{});
+  work(Baseline{});
 }
 
 #else

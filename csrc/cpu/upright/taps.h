@@ -44,8 +44,8 @@ template <class T>
 struct Segments {
   static constexpr int COUNT = 8;
 
-  Long offset[COUNT];                        // of each column's element 0
-  alignas(32) int cell[COUNT + 1][RUN];      // a ray's slice where each segment begins or ends
+  Long offset[COUNT];                    // of each column's element 0
+  alignas(32) int cell[COUNT + 1][RUN];  // a ray's slice where each segment begins or ends
   alignas(32) T before[COUNT][RUN], after[COUNT][RUN];  // its lengths in those two slices
 
   template <class Data>

@@ -48,7 +48,9 @@ def _in_place(plan: Plan, scans: int, volumes: torch.Tensor, projections: torch.
         apart = data.numel() // scans if plan.groups == 1 else size
         arrays.append(data.data_ptr() + plan.first * size * data.element_size())
         arrays.append((apart, lines * places, places, 1))
-    return Operands(volumes.dtype, scans * plan.groups, 1, False, slice(0, volumes.shape[-2]), *arrays)
+    return Operands(
+        volumes.dtype, scans * plan.groups, 1, False, slice(0, volumes.shape[-2]), *arrays
+    )
 
 
 def workspace(slab: int, band: int) -> list[int]:
@@ -82,9 +84,7 @@ def pose_tangent(
     target: torch.Tensor,
 ) -> None:
     moving = tables.pose_rates(scan, rates, torch.float64)
-    job = _job(
-        scan, None, _poses(scan, None), model, source, target, math.prod(source.shape[:-3])
-    )
+    job = _job(scan, None, _poses(scan, None), model, source, target, math.prod(source.shape[:-3]))
     extension.module().pose_tangent(job, moving.data_ptr(), to_volume)
 
 
