@@ -40,7 +40,10 @@ def run(
 
 
 def _in_place(plan: Plan, scans: int, volumes: torch.Tensor, projections: torch.Tensor) -> Operands:
-    """For a plan that takes its items one by one. Of several scans it has all of them, or one each."""
+    """The caller's own arrays as operands, for a plan that shares no walks.
+
+    If there are several scans, the plan has either all of their items or one item of each.
+    """
     arrays: list[Any] = []
     for data in volumes, projections:
         planes, lines, places = data.shape[-3:]

@@ -24,12 +24,14 @@ UNTURNED = Turns(1, 0)
 _LANES = {False: (1, 2, 4, 16), True: (1, 2, 4, 8, 16)}  # of the generic and the upright drivers
 
 # Times are in cycles of a recent x86-64 core. Only their rough proportions matter.
-_TO_STAGE = 3  # for each number
+_TO_STAGE = 6  # for each number
+_TO_STAGE_FROM_MEMORY = 18  # for each number, if they are too many for the cache
 _FOR_EACH_CALL = 150_000  # of the extension, with the Python around it
 _TO_FIND_TURNS = 20_000_000  # a call that is quicker than this does not look for them
 
 _CACHE_LINE = 64  # bytes
-_MEMORY = 1.2  # times the input and the output
+_CACHE = 32 << 20  # bytes in a typical last-level cache
+_MEMORY = 1.2  # staged copies take at most this many times the input and the output
 _SMALL = 32 << 20  # bytes that `fdk` may take beside its filtered projections, whatever their size
 
 
@@ -47,9 +49,9 @@ class Sharing(NamedTuple):
 
     def padding(self, model: Model) -> tuple[int, int]:
         """The elements at each end of a staged column of voxels, and of one of pixels."""
-        return int(self.upright and model.follows_rays), int(
-            self.upright and not model.follows_rays
-        )
+        if not self.upright:
+            return 0, 0
+        return (1, 0) if model.follows_rays else (0, 1)
 
     def skipped(self, model: Model, slices: int, rows: int) -> tuple[int, int]:
         """The lower slices and rows that are left to the mirror images.
@@ -75,13 +77,28 @@ class Plan(NamedTuple):
 def plans(
     scan: Scan, model: Model, dtype: torch.dtype, items: int, counts: tuple[int, ...] | None
 ) -> list[Plan]:
-    """Those for all of a scan's `items` in turn. `counts` are those of a `Part`, if there is one."""
+    """The plans that cover a scan's `items`. `counts` are those of a `Part`, if there is one."""
     call, found, done = _Call(scan, model, dtype, items, counts), [], 0
     while done < items:
         plan = call.best(items - done)
         found.append(plan._replace(first=done))
         done += plan.groups * plan.sharing.items
     return found
+
+
+def sharings(
+    scan: Scan, model: Model, items: int, turns: Turns, is_whole: bool
+) -> Iterator[Sharing]:
+    """The ways in which the drivers can share a walk between `turns` and at most `items` items."""
+    kinds = [Sharing(turns=turns)]
+    if scan.derived(upright.serves, model):
+        kinds.append(Sharing(turns=turns, upright=True))
+        if is_whole and scan.derived(upright.is_mirrored, model):
+            kinds.append(Sharing(turns=turns, upright=True, mirrored=True))
+    for together, kind in itertools.product((1, 2, 4, 8, 16), kinds):
+        sharing = kind._replace(items=together)
+        if together <= items and sharing.lanes in _LANES[sharing.upright]:
+            yield sharing
 
 
 def walks(scan: Scan, model: Model, dtype: torch.dtype, turns: Turns, views: int) -> np.ndarray:
@@ -104,6 +121,8 @@ def plane_size(elements: int, lanes: int, dtype: torch.dtype) -> int:
 
 
 class _Call:
+    """The sizes of one call, from which it estimates the time and the memory of each plan."""
+
     def __init__(
         self,
         scan: Scan,
@@ -127,7 +146,8 @@ class _Call:
 
     def best(self, items: int) -> Plan:
         """The quickest plan, for each item, for as many of `items` as fill its groups."""
-        # Items that are used in place must be evenly spaced, which the rest of several scans is not.
+        # Items that are used in place must be evenly spaced.
+        # Those left over in several scans are not, so they are taken one at a time.
         groups = items if self.scans == 1 or items == self.items else 1
         time, plan = self._walking(Sharing(), self.views, 1) * self.scans, Plan(Sharing(), groups)
         if time * items > 3 * _FOR_EACH_CALL:  # which staging takes at least
@@ -141,18 +161,11 @@ class _Call:
 
     def _choices(self, items: int, turns: Turns, walks: int) -> Iterator[tuple[float, Plan]]:
         """The plans that fit into the room, each after its time for one item of every scan."""
-        kinds = [(False, False)]
-        if self.scan.derived(upright.serves, self.model):
-            kinds.append((False, True))
-            if self.is_whole and self.scan.derived(upright.is_mirrored, self.model):
-                kinds.append((True, True))
-        for together, kind in itertools.product((1, 2, 4, 8, 16), kinds):
-            sharing = Sharing(together, turns, *kind)
-            if together <= items and sharing.lanes in _LANES[sharing.upright]:
-                yield from self._cuts(sharing, items // together, walks)
+        for sharing in sharings(self.scan, self.model, items, turns, self.is_whole):
+            yield from self._cuts(sharing, items // sharing.items, walks)
 
     def _cuts(self, sharing: Sharing, groups: int, walks: int) -> Iterator[tuple[float, Plan]]:
-        """As `_choices`, for ways to divide the room between the volume and the projections."""
+        """Timed plans for a few ways to divide the room between the volume and the projections."""
         slices, rows = self._in_hand(sharing)
         pads, lanes = sharing.padding(self.model), sharing.lanes
         layer, image = (
@@ -166,23 +179,30 @@ class _Call:
                 continue
             slabs, runs = math.ceil(self.ny / thickness), math.ceil(walks / run)
             staged = self.ny * layer + walks * image * (slabs if runs > 1 else 1)
-            time = _TO_STAGE * staged + _FOR_EACH_CALL * slabs * (1 + 2 * runs)
+            is_cached = (thickness * layer + run * image) * self.dtype.itemsize <= _CACHE
+            time = staged * (_TO_STAGE if is_cached else _TO_STAGE_FROM_MEMORY)
+            time += _FOR_EACH_CALL * slabs * (1 + 2 * runs)
             time += self.scans * groups * self._walking(sharing, walks, slabs)
             plan = Plan(sharing, groups, math.ceil(self.ny / slabs), math.ceil(walks / runs))
             yield time / (groups * sharing.items), plan
 
     def _in_hand(self, sharing: Sharing) -> tuple[int, int]:
+        """The numbers of slices and rows that are staged."""
         slices, rows = sharing.skipped(self.model, self.slices, self.rows)
         return self.slices - slices, self.rows - rows
 
     def _walking(self, sharing: Sharing, walks: int, slabs: int) -> float:
-        """The drivers' time for one group."""
-        (slices, rows), width = self._in_hand(sharing), sharing.lanes * self.dtype.itemsize
+        """The drivers' time for one group, which is counted in columns of rays' steps or voxels."""
+        slices, rows = self._in_hand(sharing)
+        width = sharing.lanes * self.dtype.itemsize  # of an element, in bytes
         if self.model.follows_rays:  # a ray is set up again for each slab, which takes a few steps
             columns, height = self.nu * (max(self.ny, self.nx) + 3 * slabs), rows
         else:
             columns, height = self.ny * self.nx, slices
-        if sharing.upright:  # a register holds 32 bytes
-            return walks * columns * (80 + height * (1 + 3 * max(1, width / 32)))
-        step = (25 + width / 3) * (2 if self.model.follows_rays and self.model is not SIDDON else 1)
-        return walks * columns * height * step
+        # These are fitted to Siddon's model. The others interpolate, which takes longer.
+        if sharing.upright:
+            registers = max(1, width / 32)
+            column, slowdown = 40 + height * (2.5 + 4 * registers), 2
+        else:
+            column, slowdown = height * (15 + width / 5), 3
+        return walks * columns * column * (1 if self.model is SIDDON else slowdown)
