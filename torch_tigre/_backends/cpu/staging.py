@@ -79,7 +79,7 @@ class _Form(NamedTuple):
 def _forms(
     scan: Scan, model: Model, dtype: torch.dtype, lanes: Sharing, counts: tuple[int, ...]
 ) -> tuple[np.ndarray, _Form, _Form]:
-    """The view whose rays each walk follows, and the forms of the volumes and of the projections."""
+    """The view whose rays each walk follows, and the forms of the volumes and the projections."""
     slices, views, rows = counts
     walks = sharing.walks(scan, model, dtype, lanes.turns, views)
     volume = _turned_volume(slices, *scan.volume_shape[1:], lanes.turns)
