@@ -2,18 +2,21 @@
 // Constant: WIDTH.
 //
 // A block moves 8 x 8 columns of 64 floats through shared memory. A square of that size is read in
-// whole sectors of memory, whichever way it is turned.
+// whole sectors of memory, whichever way it is turned. If the lanes are turns that go all the way
+// round, the turned squares have the same numbers in another order. So the blocks then cover only a
+// `Sector`, and each writes them all.
 #include "sharing.h"
 
 using namespace tt;
 
-// Packed by torch_tigre/_backends/cuda/copies.py. `Grid::nz` counts the slab's slices.
+// Packed by torch_tigre/_backends/cuda/packing.py. `Grid::nz` counts the slab's slices.
 struct Padding {
   int margin;       // cells of zeros on each side, in x and in y
   int before;       // zeros below the slab
   int pitch;        // packs in a column
   int first_slice;  // of the slab
   int slices;       // of each volume
+  int across, down;  // squares that the blocks cover
   int pairs;        // 1 if the lanes are a voxel and the one above it, for a walk of one lane
 };
 
@@ -26,8 +29,8 @@ extern "C" __global__ void __launch_bounds__(256)
   const int margin = padding.margin, outer = margin > 0;  // a square before the first, for zeros
   Digits block;
   Cell corner;
-  corner.x = 8 * (block.next(ceil_div(g.nx + margin, 8) + outer) - outer);
-  corner.y = 8 * (block.next(ceil_div(g.ny + margin, 8) + outer) - outer);
+  corner.x = 8 * (block.next(padding.across) - outer);
+  corner.y = 8 * (block.next(padding.down) - outer);
   const int bottom = DEPTH * block.next(ceil_div(padding.pitch, DEPTH));
   const Group group(sharing, block.rest);
 
@@ -53,15 +56,18 @@ extern "C" __global__ void __launch_bounds__(256)
 
   const int nx = g.nx + 2 * margin, ny = g.ny + 2 * margin, at = threadIdx.x % 64;
   const Long pitch = Long(padding.pitch) * WIDTH;
-  const int x = corner.x + margin + threadIdx.x / 64, y = corner.y + margin;
-  packs += ((Long(block.rest) * ny + y) * nx + x) * pitch + bottom * WIDTH + at;
+  packs += Long(block.rest) * ny * nx * pitch + bottom * WIDTH + at;
   if (bottom + at / WIDTH >= padding.pitch) return;
+  const int copies = WIDTH * sharing.turn() == 4 ? WIDTH : 1;
+  for (int copy = 0; copy < copies; ++copy) {
+    const int from = at - at % WIDTH + (at + copy) % WIDTH;
 #pragma unroll
-  for (int j = 0; j < 8; ++j, packs += nx * pitch) {
-    for (int i = 0; i < 8; i += 4) {
-      if (unsigned(x + i) < nx && unsigned(y + j) < ny) {
-        packs[i * pitch] = tile[8 * j + i + threadIdx.x / 64][at];
-      }
+    for (int first = 0; first < 64; first += 4) {
+ const int i = first + threadIdx.x / 64;
+      const Cell cell = {corner.x + i % 8, corner.y + i / 8};
+      const Cell to = Cell{cell.x + margin, cell.y + margin}.turned(copy * sharing.turn(), nx, ny);
+      // Where squares overlap after a turn, their blocks write the same numbers.
+      if (unsigned(to.x) < nx && unsigned(to.y) < ny) packs[(to.y * nx + to.x) * pitch] = tile[i][from];
     }
   }
 }

@@ -30,6 +30,33 @@ TT_INLINE void in_step(int first, int end, Body body) {
   for (; first < end; ++first) body();
 }
 
+// A minor axis of a ray within one slab, for Siddon's model.
+struct Minor {
+  float share;  // of the slab before the ray meets the next face
+  float& face;  // which goes up by one when it is met
+  int stride;   // to the cell beyond that face
+
+  // Moves on if the ray meets the face within this slab. The compiler would take two more selects.
+  TT_INLINE void advance(int& offset) const {
+    asm("{ .reg .pred p; setp.lt.ftz.f32 p, %2, 0f3F800000; @p add.s32 %0, %0, %3; @p add.ftz.f32 "
+        "%1, %1, 0f3F800000; }"
+        : "+r"(offset), "+f"(face)
+        : "f"(share), "r"(stride));
+  }
+};
+
+// Adds the up to three voxels that a ray crosses in a slab, and moves `offset` to the last of them.
+TT_INLINE void cross_slab(const Pack* volume, int& offset, Minor b, Minor c, Pack& sum) {
+  const float early = fminf(b.share, c.share), late = fmaxf(b.share, c.share);
+  const int second = offset + (b.share < c.share ? b.stride : c.stride);
+  // It pays to skip a load of weight zero only if the load is a wide one.
+  sum.add(volume[offset].load(), early);
+  if (WIDTH < 4 || early < 1) sum.add(volume[second].load(), late - early);
+  b.advance(offset);
+  c.advance(offset);
+  if (WIDTH < 4 || late < 1) sum.add(volume[offset].load(), 1 - late);
+}
+
 // ceil_div by a power of two.
 TT_INLINE int tiles_of(int count, int size) { return ((count - 1) >> (__ffs(size) - 1)) + 1; }
 

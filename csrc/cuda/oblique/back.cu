@@ -1,9 +1,9 @@
 // The exact transpose of oblique/forward.cu as a gather: no atomics, the same bits on every run.
-// Constants: MODEL, WIDTH and PARALLEL; SLICES a thread, taken in groups of GROUP.
+// Constants: MODEL, WIDTH and PARALLEL; SLICES a thread; BLOCKS a multiprocessor.
 //
 // A block owns 16 x 16 x SLICES voxels, and a thread one column of them. For each view the block
-// prepares the rays of its shadow in shared memory, and each group of voxels then tries the few
-// that can meet it. A group shares a ray's load, and its passage in x and y. A shadow that is too
+// prepares the rays of its shadow in shared memory, and each pair of voxels then tries the few
+// that can meet it. A pair shares a ray's load, and its passage in x and y. A shadow that is too
 // large for shared memory is taken in bands of rows.
 #include "../window.h"
 #include "crossings.h"
@@ -11,7 +11,7 @@
 using namespace tt;
 
 constexpr int ROUND = 32;  // views that are prepared at a time, by one warp
-constexpr int GROUPS = SLICES / GROUP;
+constexpr int GROUP = 2, GROUPS = SLICES / GROUP;  // slices that try the same rays
 
 struct alignas(16) Record {
   Vec<float> vector;
@@ -63,8 +63,7 @@ struct Model {
     const float near = fmaxf(fmaf(x, h.x, -fabsf(h.x)), fmaf(y, h.y, -fabsf(h.y)));
     const float far = fminf(fmaf(x, h.x, fabsf(h.x)), fmaf(y, h.y, fabsf(h.y)));
     const float length = unit_fma(near, -1, far);
-    if (SKIP == 1 && !(length > 0)) return;
-    const Pack value = SKIP == 2 && !(length > 0) ? Pack{} : value_of(record, size, ray.number);
+    const Pack value = HAS_PACK && !(length > 0) ? Pack{} : value_of(record, size, ray.number);
     float before[GROUP + 1];  // the length before the ray meets each face across z
     for (int i = 0; i <= GROUP; ++i) {
       const float face = centre.z + (2 * (slice + i) - 1);
@@ -119,9 +118,8 @@ struct Model {
       const float across = hat(fmaf(slab, b_slope, b - (along_y ? x : y)));
       for (int i = 0; i < GROUP; ++i) weights[i] = across * hat(height - (slice + i));
     }
-    const bool is_missed = !(weights[0] + weights[GROUP - 1] > 0);
-    if (SKIP == 1 && is_missed) return;
-    const Pack value = SKIP == 2 && is_missed ? Pack{} : value_of(record, size, 0);
+    if (!(weights[0] + weights[1] > 0)) return;
+    const Pack value = value_of(record, size, 0);
     for (int i = 0; i < GROUP; ++i) sums[slice + i].add(value, weights[i]);
   }
 };
@@ -310,8 +308,7 @@ TT_INLINE int list_walks(Local* locals, const float* projections, const Pose<flo
     const Long image = group.image(poses, local.walk, lane);
     local.images[lane] = image < 0 ? nullptr : projections + image * g.nv * g.nu;
   }
-  const int residue = PITCH < 8 ? PITCH : best_residue(local, is_turned);
-  local.pitch = local.u.size + ((residue - local.u.size) & 7);
+  local.pitch = local.u.size + ((best_residue(local, is_turned) - local.u.size) & 7);
   const bool kept = round + threadIdx.x < g.views && local.u.size && local.v.size;
   const unsigned ballot = __ballot_sync(WARP, kept);
   if (kept) locals[rank(ballot, threadIdx.x)] = local;

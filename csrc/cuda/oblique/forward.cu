@@ -1,20 +1,20 @@
 // The forward projection of the ray models in float32, for any pose with the source outside the
-// volume. Constants: MODEL; WIDTH; PARALLEL; PAIRS (1 if each voxel is stored with the one above it,
-// which halves the interpolated model's loads); ROWS, COLUMNS and VIEWS a block; SWEEP.
-//
-// A thread owns a ray, and lanes run along v. The volume is [y][x][pitch] with two zeros all round, so
-// the inner loops have no bounds to check. The lanes of a warp take each step together, which keeps
-// their reads in a few cache lines.
+// volume. Constants: those of rays.h; MODEL; PARALLEL.
 #include "../rays.h"
 #include "crossings.h"
 
 using namespace tt;
 
+// In a walk of one lane, the interpolated model has each voxel stored with the one above it, which
+// halves its loads.
 #define PAIRS (MODEL == INTERPOLATED && WIDTH == 1)
 using Voxel = Items<WIDTH + PAIRS>;
 
-constexpr int AT_ONCE = UNROLL ? UNROLL : MODEL == SIDDON ? 2 : (MODEL == JOSEPH ? 4 : 8) / WIDTH;
+// Steps that are unrolled, and blocks of 256 threads a multiprocessor.
+constexpr int AT_ONCE = WIDTH > 2 ? 1 : MODEL == SIDDON ? 2 : (MODEL == JOSEPH ? 4 : 8) / WIDTH;
+constexpr int RESIDENT = BLOCKS ? BLOCKS : MODEL == SIDDON ? (WIDTH > 1 ? 6 : 8) : MODEL == JOSEPH && WIDTH == 1 ? 5 : 4;
 
+#if MODEL == SIDDON
 // One axis, mirrored so that the ray only rises along it. Faces count from the ray's origin.
 struct Axis {
   float origin, period, low, high, face;
@@ -36,17 +36,8 @@ struct Axis {
     face = above - origin;
     return base + (int(above) - 1) * stride;
   }
-
-  // Moves on if the ray meets the face within this slab. The compiler would take two more selects.
-  TT_INLINE void advance(float share, int& offset) {
-    asm("{ .reg .pred p; setp.lt.ftz.f32 p, %2, 0f3F800000; @p add.s32 %0, %0, %3; @p add.ftz.f32 "
-        "%1, %1, 0f3F800000; }"
-        : "+r"(offset), "+f"(face)
-        : "f"(share), "r"(stride));
-  }
 };
 
-#if MODEL == SIDDON
 TT_INLINE Pack siddon(const Pack* volume, const Box<int>& box, const Crossings& ray) {
   Axis a(ray.origin.x, ray.period.x, box.x), b(ray.origin.y, ray.period.y, box.y);
   Axis c(ray.origin.z, ray.period.z, box.z);
@@ -63,22 +54,15 @@ TT_INLINE Pack siddon(const Pack* volume, const Box<int>& box, const Crossings& 
   volume = settled(volume);
   in_step<AT_ONCE>(first, end, [&] {
     const float to_b = unit_fma(b.face, b.period, -wall), to_c = unit_fma(c.face, c.period, -wall);
-    const float early = fminf(to_b, to_c), late = fmaxf(to_b, to_c);
-    const int second = offset + (to_b < to_c ? b.stride : c.stride);
-    // It pays to skip a load of weight zero only if the load is a wide one.
-    sum.add(volume[offset].load(), early);
-    if (WIDTH < 4 || early < 1) sum.add(volume[second].load(), late - early);
-    b.advance(to_b, offset);
-    c.advance(to_c, offset);
-    if (WIDTH < 4 || late < 1) sum.add(volume[offset].load(), 1 - late);
+    cross_slab(volume, offset, {to_b, b.face, b.stride}, {to_c, c.face, c.stride}, sum);
     offset += a.stride;
     wall += 1;
   });
   return sum.times(ray.unit);
 }
-#elif MODEL == INTERPOLATED
+#elif PAIRS
 TT_INLINE Pack interpolated(const Voxel* volume, const Box<int>& box, const Ray<float>& ray,
-                             const Grid& g) {
+                            const Grid& g) {
   const Sampling::Samples<float> samples(ray, g);
   int first, end;
   samples.clip(box, first, end);
@@ -86,55 +70,74 @@ TT_INLINE Pack interpolated(const Voxel* volume, const Box<int>& box, const Ray<
   const unsigned start = settled(-unsigned(MAGIC_BITS) * (per_x + per_y + 1));
   const Voxel* const corners[4] = {settled(volume), settled(volume + per_x),
                                    settled(volume + per_y), settled(volume + per_x + per_y)};
-  float k = first;
-  Pack sum = {};
-#if MERGE && !PAIRS
-  // A step takes two samples if they lie in one cell, and so share their loads.
-  const Vec<float> step = samples.step;
-  auto take = [&](float limit) {
-    const Vec<float> p = samples(k);
-    const Split x(p.x), y(p.y), z(p.z);
-    const int at = x.bits() * per_x + y.bits() * per_y + z.bits() + start;
-    Split x2 = x, y2 = y, z2 = z;
-    x2.fraction += step.x, y2.fraction += step.y, z2.fraction += step.z;
-    const float both = max(__float_as_uint(x2.fraction), max(__float_as_uint(y2.fraction), __float_as_uint(z2.fraction))) <= 0x3f800000u && k + 1 < limit;
-    const Bilinear weights(x, y), more(x2, y2);
-    const float high = both * z2.fraction, low = both - high;
-    for (int i = 0; i < 4; ++i) {
-      const float upper = weights.corner[i] * z.fraction;
-      sum.add(corners[i][at].load(), fmaf(more.corner[i], low, weights.corner[i] - upper));
-      sum.add(corners[i][at + 1LL].load(), fmaf(more.corner[i], high, upper));
-    }
-    k += 1 + both;
-  };
-  for (int limit = warp_latest(first, end); __any_sync(WARP, k < end); limit += MERGE) {
-    const float stop = min(limit, end);
-#pragma unroll 1
-    while (k < stop) take(end);
-  }
-  return sum.times(Sampling::unit(ray, g));
-#endif
+  float k = first, sum = 0;
   in_step<AT_ONCE>(first, end, [&] {
     const Vec<float> p = samples(k);
     const Split x(p.x), y(p.y), z(p.z);
     const int at = x.bits() * per_x + y.bits() * per_y + z.bits() + start;
-#if PAIRS
     float columns[4];
     for (int i = 0; i < 4; ++i) {
       const Voxel pair = corners[i][at].load();
       columns[i] = z.blend(pair.item[0], pair.item[1]);
     }
-    sum.item[0] += y.blend(x.blend(columns[0], columns[1]), x.blend(columns[2], columns[3]));
-#else
-    const Bilinear weights(x, y);
-    for (int i = 0; i < 4; ++i) {
-      const float upper = weights.corner[i] * z.fraction;
-      sum.add(corners[i][at].load(), weights.corner[i] - upper);
-      sum.add(corners[i][at + 1LL].load(), upper);
-    }
-#endif
+    sum += y.blend(x.blend(columns[0], columns[1]), x.blend(columns[2], columns[3]));
     k += 1;
   });
+  return {sum * Sampling::unit(ray, g)};
+}
+#elif MODEL == INTERPOLATED
+constexpr int STRETCH = 16;  // samples after which the lanes of a warp wait for each other
+
+// Wide loads set the pace, so two things save them. A step takes two samples if they lie between
+// the same eight voxels. And the four of those that lie ahead are read with the next step's, if
+// they are among them.
+TT_INLINE Pack interpolated(const Pack* volume, const Box<int>& box, const Ray<float>& ray,
+                            const Grid& g) {
+  Sampling::Samples<float> samples(ray, g);
+  int first, end;
+  samples.clip(box, first, end);
+  // From here on x is the axis along which the ray moves faster, and it rises along that.
+  Vec<float>&at = samples.at, &step = samples.step;
+  int ahead = box.x.stride, aside = box.y.stride;
+  if (fabsf(step.y) > fabsf(step.x)) {
+    exchange(at.x, at.y), exchange(step.x, step.y), exchange(ahead, aside);
+  }
+  if (step.x < 0) at.x = -at.x, step.x = -step.x, ahead = -ahead;
+  const unsigned start = settled(-unsigned(MAGIC_BITS) * (ahead + aside + 1));
+  const Pack* const sides[2] = {settled(volume), settled(volume + aside)};
+
+  Pack sum = {};
+  auto add = [&](int offset, const float* weights) {
+    for (int i = 0; i < 4; ++i) sum.add((sides[i / 2] + offset)[i % 2].load(), weights[i]);
+  };
+  float k = first, owed[4] = {};
+  int owed_at = box.first_offset() - 2 * (box.x.stride + box.y.stride + 1);  // among the zeros
+  for (int limit = warp_latest(first, end); __any_sync(WARP, k < end); limit += STRETCH) {
+#pragma unroll 1
+    for (const float stop = min(limit, end); k < stop;) {
+      const Vec<float> p = samples(k);
+      const Split x(p.x), y(p.y), z(p.z);
+      const int offset = x.bits() * ahead + y.bits() * aside + z.bits() + start;
+      Split x2 = x, y2 = y, z2 = z;
+      x2.fraction += step.x, y2.fraction += step.y, z2.fraction += step.z;
+      // As unsigned numbers, the bits of a negative fraction are greater than those of 1.
+      const unsigned furthest = max(__float_as_uint(x2.fraction),
+                                    max(__float_as_uint(y2.fraction), __float_as_uint(z2.fraction)));
+      const float both = furthest <= __float_as_uint(1.f) && k + 1 < end;
+      const Bilinear one(z, y), other(z2, y2);
+      if (offset != owed_at) add(owed_at, owed);
+      const float carried = offset == owed_at, far = both * x2.fraction;
+      float near[4];
+      for (int i = 0; i < 4; ++i) {
+        const float whole = fmaf(carried, owed[i], fmaf(both, other.corner[i], one.corner[i]));
+        owed[i] = fmaf(far, other.corner[i], x.fraction * one.corner[i]);
+        near[i] = whole - owed[i];
+      }
+      add(offset, near);
+      owed_at = offset + ahead, k += 1 + both;
+    }
+  }
+  add(owed_at, owed);
   return sum.times(Sampling::unit(ray, g));
 }
 #else
@@ -172,10 +175,7 @@ TT_INLINE Pack joseph(const Pack* volume, const Box<int>& box, const Ray<float>&
 }
 #endif
 
-extern "C" __global__ void __launch_bounds__(PIXELS * VIEWS,
-                                             TT_RESIDENT(BLOCKS ? BLOCKS : MODEL == SIDDON   ? 8
-                                                         : MODEL == JOSEPH ? 5
-                                                                           : 4) * 256 / (PIXELS * VIEWS))
+extern "C" __global__ void __launch_bounds__(PIXELS * VIEWS, TT_RESIDENT(RESIDENT) * 256 / (PIXELS * VIEWS))
     oblique_forward(const Voxel* __restrict__ volumes, float* projections,
                     const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch) {
   auto project = [&](const Voxel* volume, const Box<int>& box, const Pose<float>& pose, int u,

@@ -1,18 +1,19 @@
-// The voxel-driven backprojection in float32, for any pose. Constants: WIDTH; SLICES a thread;
+// The voxel-driven backprojection in float32, for any pose. Constants: WIDTH; SLICES a block;
 // UPRIGHT (1 if a voxel's column and weight do not depend on z); VECTOR (floats a copy: 4 needs
-// aligned rows).
+// aligned rows); BLOCKS a multiprocessor.
 //
-// A block owns 16 x 16 x SLICES voxels, a warp 8 x 4 columns of them, and a thread one column. The
-// block copies its shadow on the next view into shared memory, with zeros beyond the panel, while
-// it samples this one's. So the inner loop has no bounds to check. Each lane has a tile of its own,
-// so the projections need no packing. A pitch of 16 mod 32 keeps the two rows that a warp usually
-// spans in different banks.
+// A block owns 16 x 16 x SLICES voxels, and a thread one column of them. The block copies its
+// shadow on the next view into shared memory, with zeros beyond the panel, while it samples this
+// one's. So the inner loop has no bounds to check. Each lane of the walk has a tile of its own, so
+// the projections need no packing. The caller chooses a pitch that keeps the rows that a warp spans
+// in different banks.
 #include "../staging.h"
 #include "../window.h"
 
 using namespace tt;
 
-// Unless UPRIGHT, two threads share a column and take every other slice.
+// If UPRIGHT, a warp has 8 x 4 columns. Otherwise it has 4 x 4 x 2 voxels, whose shadow is small in
+// any pose: two threads then share a column, and take every other slice.
 constexpr int LAYERS = UPRIGHT ? 1 : 2, THREADS = 256 * LAYERS, OWN = SLICES / LAYERS;
 constexpr int ROUND = 64;  // views that are prepared at a time
 
@@ -84,10 +85,6 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
   const Split u(column);
   const float right = weight * u.fraction, left = weight - right;
   const SharedRows rows(tiles.first + u.cell(), tiles.pitch);
-  auto add = [&](int s, Split v, Pack low, Pack high) {
-    sums[s].add(low, 1 - v.fraction), sums[s].add(high, v.fraction);
-  };
-#if METHOD == 0
   if (__all_sync(WARP, step > 0 && step < 1)) {
     for (int s = 0; s < SLICES; s += 2) {  // two slices then lie within three rows
       const Split v(fmaf(s, step, start));
@@ -102,25 +99,10 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
     }
     return;
   }
-#else
-  if (__all_sync(WARP, step > 0 && step < 1.3f)) {  // a slice's lower row is mostly at hand
-    Pack low = {}, high = {};
-    float before = 0;
-#pragma unroll
-    for (int s = 0; s < SLICES; ++s) {
-      const Split v(fmaf(s, step, start));
-      const float advance = v.whole - before;
-      if (advance > 0) low = high;
-      if (s == 0 || advance > 1) low = tiles.pair(rows(v, 0), left, right);
-      high = tiles.pair(rows(v, 1), left, right), before = v.whole;
-      add(s, v, low, high);
-    }
-    return;
-  }
-#endif
   for (int s = 0; s < SLICES; ++s) {
     const Split v(fmaf(s, step, start));
-    add(s, v, tiles.pair(rows(v, 0), left, right), tiles.pair(rows(v, 1), left, right));
+    sums[s].add(tiles.pair(rows(v, 0), left, right), 1 - v.fraction);
+    sums[s].add(tiles.pair(rows(v, 1), left, right), v.fraction);
   }
 }
 #else
@@ -164,7 +146,7 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
 #endif
 
 // Shared memory holds 2 WIDTH tiles of `size` floats, which the caller has made large enough.
-extern "C" __global__ void __launch_bounds__(THREADS, TT_RESIDENT(BLOCKS * LAYERS) / LAYERS)
+extern "C" __global__ void __launch_bounds__(THREADS, UPRIGHT ? BLOCKS : 2)
     voxel_back(const float* __restrict__ projections, float* volumes,
                const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch, int size) {
   extern __shared__ __align__(16) float memory[];

@@ -2,7 +2,7 @@
 // images.h.
 //
 // A block owns 16 x 16 cells. Each of its eight warps copies its shadow on one view into shared
-// memory, while all take the eight views before. A thread owns 2 x 2 cells of a whole group of
+// memory, while all take the eight views before. A thread owns four cells of a whole group of
 // images in every fourth view: the quarters of a warp add up at the end. Rays are
 // [group][view][pack][u], and [u][pack] in a tile.
 #include "../staging.h"
@@ -60,8 +60,12 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
   Pack* const tiles = reinterpret_cast<Pack*>(memory);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, quarter = lane / 8;
   // Each quarter of a warp keeps the sums for one of the four cells.
-  const Cell place = {warp % 2 * 8 + lane % 4 * 2 + quarter % 2,
-                      warp / 2 * 4 + lane / 4 % 2 * 2 + quarter / 2};
+#if MODEL == FDK && PAIRED
+  const Cell place = {warp % 4 * 4 + lane % 2 * 2 + quarter % 2, warp / 4 * 8 + lane / 2 % 4 + quarter / 2 * 4};
+#else
+  const Cell place = {warp % 2 * 8 + lane % 4 * (APART_X > 1 ? 1 : 2) + quarter % 2 * APART_X,
+                      warp / 2 * 4 + lane / 4 % 2 * (APART_Y > 1 ? 1 : 2) + quarter / 2 * APART_Y};
+#endif
   Digits block;
   const Cell square = own_square(block, g, sharing);
   rays += Long(block.rest) * g.views * PACKS * g.nu;
@@ -69,6 +73,7 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
   auto gather = [&](int quarters, Pack* kept) {
     const Cell corner = square.turned_square(16, quarters, g), own = place.turned(quarters, 16, 16);
     const Vec<float> first = {float(corner.x - g.nx / 2), float(corner.y - g.ny / 2), 0};
+    const Cell apart = quarters % 2 ? Cell{APART_Y, APART_X} : Cell{APART_X, APART_Y};
     Sums sums = {};
     for (int round = 0; round < g.views; round += ROUND) {
       const int count = min(ROUND, g.views - round);
@@ -88,8 +93,7 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
         }
         for (int i = step + quarter; step >= 0 && i < min(step + 8, count); i += 4) {
           if (!locals[i].window.size) continue;
-          locals[i].gather(tiles + i % 16 * PITCH * size, {own.x & ~1, own.y & ~1}, first,
-                           size > DENSE, g, sums);
+          locals[i].gather(tiles + i % 16 * PITCH * size, {own.x & ~apart.x, own.y & ~apart.y}, apart, first, g, sums);
         }
       }
     }
@@ -100,7 +104,7 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
         float total = sums[cell][k / PACK].item[k % PACK];
         total += __shfl_xor_sync(WARP, total, 8);
         total += __shfl_xor_sync(WARP, total, 16);
-        if (cell == own.y % 2 * 2 + own.x % 2) kept[k / PACK].item[k % PACK] += total;
+        if (cell == 2 * bool(own.y & apart.y) + bool(own.x & apart.x)) kept[k / PACK].item[k % PACK] += total;
       }
     }
   };

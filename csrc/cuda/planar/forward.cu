@@ -10,6 +10,7 @@
 using namespace tt;
 
 constexpr int RAYS = 32 / PACKS;  // a warp
+[[maybe_unused]] constexpr int STRETCH = 32;  // slabs between two barriers
 
 // A thread owns one pack of one cell.
 extern "C" __global__ void interleave_images(const float* __restrict__ volumes, Pack* packs, Grid g,
@@ -65,7 +66,7 @@ TT_INLINE Pack project(const Pack* packs, const Pencil& pencil, const Grid& g, i
   const float sign = line.rises() ? 1 : -1, offset = line.rises() ? 0 : 1;
   Pack sum = {};
   for (int stretch = 0; stretch < max(g.nx, g.ny); stretch += STRETCH) {
-    if (RUNS * VIEWS > 2) __syncthreads();  // the warps keep in step
+    __syncthreads();  // the warps keep in step
     const int from = max(first, stretch - track.slabs / 2);
     unsigned slab = settled(from * copy.pitch - unsigned(MAGIC_BITS) * PACKS);
     float i = from;
@@ -74,13 +75,8 @@ TT_INLINE Pack project(const Pack* packs, const Pencil& pencil, const Grid& g, i
       const float face = track.nearest_face(i),
                   below = fmaf(line.before(i, face - MAGIC), sign, offset);
       const Pack* above = copy.origin + int(__float_as_uint(face) * PACKS + slab);
-#if METHOD == 0
       if (below > 0) sum.add(above[-PACKS].load(), below);
       if (below < 1) sum.add(above->load(), 1 - below);
-#else
-      sum.add(above[below > 0 ? -PACKS : 0].load(), below > 0 ? below : 1);
-      if (below > 0 && below < 1) sum.add(above->load(), 1 - below);
-#endif
       slab += copy.pitch;
       i += 1;
     }

@@ -1,9 +1,8 @@
 // For planar/back.cu: a view as a block of 16 x 16 cells sees it, and each model's weights.
 //
-// A thread takes a square of 2 x 2 cells, which share each ray's loads. `Local::fill` takes the
-// centre of the block's first cell. `Local::gather` adds to the cells of the square that begins at
-// `own` within the block, whose first cell has the corner `first` in the volume. The cell at
-// (dx, dy) is number 2 dy + dx.
+// A thread takes four cells. `Local::fill` takes the centre of the block's first cell.
+// `Local::gather` adds to the cell number 2 dy + dx at (dx apart.x, dy apart.y) from `own` within
+// the block, whose first cell has the corner `first` in the volume.
 #pragma once
 
 #include "../window.h"
@@ -15,6 +14,10 @@ namespace tt {
 // neighbours in different banks.
 constexpr int RECORD = MODEL == FDK ? 0 : 4 / PACK;
 constexpr int PITCH = MODEL == FDK ? PACKS | 1 : ((WIDTH + 3) / 4 + 1 | 1) * RECORD;
+
+// In the ray models the four are neighbours, which share each ray's loads. In the voxel-driven one
+// eight lanes take 4 x 4 cells at a time, whose shadow is short enough for the banks.
+constexpr int APART_X = MODEL == FDK && !PAIRED ? 4 : 1, APART_Y = MODEL == FDK ? (PAIRED ? 4 : 2) : 1;
 
 using Sums = Pack[4][PACKS];
 
@@ -37,44 +40,46 @@ struct Local {
     const Outlook<1> view(pose, start, g);
     scale = view.scale, depth = pose.depth.from(start);
     window = Window::bilinear<1>(view.column, scale, view.columns);
+    if (PAIRED && window.size) window.size += 1;  // a pair reads three rays, even if it needs two
     bend = pose.bend, middle = view.middle - window.first;
   }
 
   TT_INLINE void prepare(int, const Grid&, Pack*) const {}
 
-  // If the rays are `dense`, a square has so many that each cell had better read its own two.
-  TT_INLINE void gather(const Pack* tile, Cell own, Vec<float>, bool dense, const Grid&,
+  TT_INLINE void gather(const Pack* tile, Cell own, Cell apart, Vec<float>, const Grid&,
                         Sums& sums) const {
     const Affine<float> starts = window.start, scales = scale, depths = depth;
     float columns[4], weights[4];
     for (int cell = 0; cell < 4; ++cell) {
-      const float x = own.x + cell % 2, y = own.y + cell / 2;
+      const float x = own.x + cell % 2 * apart.x, y = own.y + cell / 2 * apart.y;
       columns[cell] = starts.flat(x, y) * reciprocal(scales.flat(x, y));
       weights[cell] = reciprocal(depths.flat(x, y) * depths.flat(x, y));
     }
     if (bend != 0) {
       for (float& u : columns) u = fmaf(u - middle, Curl(u - middle, bend).column, middle);
     }
-    if (WIDTH < 8 || dense) {
-      for (int cell = 0; cell < 4; ++cell) {
-        const Split u(columns[cell]);
-        const float right = weights[cell] * u.fraction;
-        const Pack* rays = tile + u.cell() * PITCH;
-        for (int p = 0; p < PACKS; ++p) {
-          sums[cell][p].add(rays[p], weights[cell] - right);
-          sums[cell][p].add(rays[PITCH + p], right);
+    const float furthest = fmaxf(fabsf(columns[1] - columns[0]), fabsf(columns[3] - columns[2]));
+    if (PAIRED && WIDTH > 4 && furthest <= 1) {  // two neighbours then lie within three rays
+      for (int cell = 0; cell < 4; cell += 2) {
+        const float first = __fadd_rd(fminf(columns[cell], columns[cell + 1]), MAGIC);
+        const Pack* rays = tile + (__float_as_int(first) - MAGIC_BITS) * PITCH;
+        for (int tap = 0; tap < 3; ++tap) {
+          for (int p = 0; p < PACKS; ++p) {
+            const Pack pack = rays[tap * PITCH + p];
+            for (int k = cell; k < cell + 2; ++k) sums[k][p].add(pack, weights[k] * hat(columns[k] - (first - (MAGIC - tap))));
+          }
         }
       }
       return;
     }
-    const Split first(fminf(fminf(columns[0], columns[1]), fminf(columns[2], columns[3])));
-    const float end = fmaxf(fmaxf(columns[0], columns[1]), fmaxf(columns[2], columns[3])) + 1;
-    const Pack* ray = tile + first.cell() * PITCH;
-#pragma unroll 1
-    for (float u = first.whole - MAGIC; u < end; u += 1, ray += PITCH) {
-      float shares[4];
-      for (int cell = 0; cell < 4; ++cell) shares[cell] = weights[cell] * hat(columns[cell] - u);
-      add_ray(ray, shares, sums);
+    for (int cell = 0; cell < 4; ++cell) {
+      const Split u(columns[cell]);
+      const float right = weights[cell] * u.fraction;
+      const Pack* rays = tile + u.cell() * PITCH;
+      for (int p = 0; p < PACKS; ++p) {
+        sums[cell][p].add(rays[p], weights[cell] - right);
+        sums[cell][p].add(rays[PITCH + p], right);
+      }
     }
   }
 };
@@ -170,17 +175,23 @@ struct Local {
     *reinterpret_cast<Record*>(ray + PITCH - RECORD) = Record(*view, g, clamp(u, 0, g.nu - 1));
   }
 
-  TT_INLINE void gather(const Pack* tile, Cell own, Vec<float> first, bool, const Grid& g,
+  TT_INLINE void gather(const Pack* tile, Cell own, Cell, Vec<float> first, const Grid& g,
                         Sums& sums) const {
     const float x = own.x + 0.5f, y = own.y + 0.5f;
     const Pack* ray = tile + ceiling(window.start.flat(x, y), reciprocal(scale.flat(x, y))) * PITCH;
-#pragma unroll 1
-    for (int left = window.taps; left > 0; --left, ray += PITCH) {
-      const Record record = *reinterpret_cast<const Record*>(ray + PITCH - RECORD);
+    auto take = [&](int tap) {
+      const Record record = *reinterpret_cast<const Record*>(ray + (tap + 1) * PITCH - RECORD);
       float weights[4];
       record.weigh(first.x + own.x, first.y + own.y, g, weights);
-      if (!SKIP || weights[0] + weights[1] + weights[2] + weights[3] > 0) add_ray(ray, weights, sums);
+      add_ray(ray + tap * PITCH, weights, sums);
+    };
+    int left = window.taps;
+    if (AHEAD > 1 && left >= AHEAD) {
+      for (int tap = 0; tap < AHEAD; ++tap) take(tap);
+      left -= AHEAD, ray += AHEAD * PITCH;
     }
+#pragma unroll(UNROLL)
+    for (; left > 0; --left, ray += PITCH) take(0);
   }
 };
 #endif

@@ -1,12 +1,12 @@
 // The exact transpose of upright/forward.cu, or of Joseph's model on such a scan, as a gather: no
-// atomics, the same bits on every run. Constants: MODEL; WIDTH; SLICES a lane; TILE_X and TILE_Y warps a
-// block; PATCH.
+// atomics, the same bits on every run. Constants: those of passages.h; WIDTH; SLICES a lane; BLOCKS
+// of 256 threads a multiprocessor.
 //
 // A warp owns 32 SLICES slices of one column of voxels. Its lanes first try 32 pairs of a view and
-// a detector column, one each, and queue those whose line crosses the cell; then every lane sums,
+// a detector column, one each, and list those whose line crosses the cell; then every lane sums,
 // for each of its slices, the few rays of that column that can pass through it.
 //
-// Projections are packs in [view][u][v], so lanes read neighbours. 
+// Projections are packs in [view][u][v], so lanes read neighbours.
 #include "../transpose.h"
 #include "passages.h"
 
@@ -17,8 +17,6 @@ extern "C" __global__ void weigh_columns(const float* __restrict__ projections, 
                                          const Pencil* __restrict__ pencils, Grid g,
                                          Sharing sharing) {
   transpose(columns, g.nv, g.nu, [&](Long image, int v, int u) {
-    const int odd_rows = (g.nv + 1) / 2;
-    if (DEAL) v = v < odd_rows ? 2 * v : 2 * (v - odd_rows) + 1;
     const Group group(sharing, unsigned(image) / g.views);
     const int walk = unsigned(image) % g.views;
     const Pencil& pencil = pencils[group.first_walk + walk];
@@ -31,29 +29,29 @@ extern "C" __global__ void weigh_columns(const float* __restrict__ projections, 
   });
 }
 
-// A `Chord`, as the lanes need it.
+// A `Chord`, as the lanes need it. Its taps are the rays that can meet one slice.
 struct alignas(16) Passage {
-  const Pack* rays;                                  // the column, less MAGIC_BITS
-  int taps;                                          // rays that can meet one slice
-  float last_start;                                  // nv - taps
-  float start_at, start_per_z, source_z, level_row;  // the first tap, as a share of last_start
-  float inverse_span, entry, share, middle;          // entry = 0.5 - middle / span
+  unsigned column;
+  float start_at, start_per_z;  // the first tap, as a share of nv - taps
+  float source_z, level_row, share;
+  float middle, inverse_span;  // Siddon's model has 0.5 - middle / span in place of the first
 };
 
 // TAPS is 0 where their number is not known at compile time.
 template <int TAPS>
-TT_INLINE void gather(const Passage& p, float bottom, int odd_rows, Pack* sums) {
+TT_INLINE void gather(const Passage& p, const Pack* columns, int taps, const Grid& g, float bottom,
+                      Pack* sums) {
+  const Pack* const column = settled(columns - MAGIC_BITS + p.column);
   bottom -= p.source_z;  // exact, as source_z is rounded to allow
 #pragma unroll
   for (int s = 0; s < SLICES; ++s) {
-    float z = bottom + 32 * s;
-    float start = __fmaf_ru(unit_fma(z, p.start_per_z, p.start_at), p.last_start, MAGIC);
-    const int bits = __float_as_int(start), dealt = (bits >> 1) + (bits & 1) * odd_rows;
-    const Pack* const rays[2] = {p.rays + (DEAL ? dealt : bits), p.rays + (bits + odd_rows - dealt)};
+    const float z = bottom + 32 * s;
+    const float start = __fmaf_ru(unit_fma(z, p.start_per_z, p.start_at), g.nv - taps, MAGIC);
+    const Pack* const rays = column + __float_as_int(start);
     const float row = (start - MAGIC) - p.level_row;
     Pack total = {};
 #pragma unroll(TAPS ? TAPS : 1)
-    for (int tap = 0; tap < (TAPS ? TAPS : p.taps); ++tap) {
+    for (int tap = 0; tap < taps; ++tap) {
 #if MODEL == JOSEPH
       const float miss = fmaf(row, p.middle, -0.5f) - z;
       const float weight = hat(tap ? fmaf(tap, p.middle, miss) : miss);
@@ -63,25 +61,38 @@ TT_INLINE void gather(const Passage& p, float bottom, int odd_rows, Pack* sums) 
       const float lower = z * p.inverse_span, upper = fmaf(z, p.inverse_span, p.inverse_span);
       const float period = reciprocal(tap ? row + tap : row);
       const float weight =
-          fabsf(unit_fma(upper, period, p.entry) - unit_fma(lower, period, p.entry));
+          fabsf(unit_fma(upper, period, p.middle) - unit_fma(lower, period, p.middle));
 #endif
-      const Pack* ray = DEAL ? (tap % 2 ? rays[1] : rays[0]) + tap / 2 : rays[0] + tap;
       if (WIDTH == 1) {
-        total.add(ray->load(), weight);
-      } else if (!SKIP || TAPS < 2 || tap + 1 < TAPS || weight > 0) {  // the last tap often misses
-        sums[s].add(ray->load(), weight * p.share);
+        total.add(rays[tap].load(), weight);
+      } else if (TAPS < 2 || tap + 1 < TAPS || weight > 0) {  // the last tap often misses
+        sums[s].add(rays[tap].load(), weight * p.share);
       }
     }
     if (WIDTH == 1) sums[s].add(total, p.share);
   }
 }
 
+// Takes the lanes' passages that have TAPS taps or more, in the order of their numbers of taps.
+template <int TAPS>
+TT_INLINE void gather_from(const Passage* passages, const Pack* columns, int taps, const Grid& g,
+                           float bottom, Pack* sums) {
+  constexpr bool UNROLLED = TAPS <= (MODEL == JOSEPH ? 5 : 3);
+  for (unsigned left = __ballot_sync(WARP, UNROLLED ? taps == TAPS : taps >= TAPS); left;) {
+    const int lane = 31 - __clz(left);
+    left ^= 1u << lane;
+    const Passage p = passages[lane];
+    gather<UNROLLED ? TAPS : 0>(p, columns, UNROLLED ? TAPS : __shfl_sync(WARP, taps, lane), g, bottom, sums);
+  }
+  if constexpr (UNROLLED) gather_from<TAPS + 1>(passages, columns, taps, g, bottom, sums);
+}
+
 // Adds every walk to a warp's slices of one cell.
 TT_INLINE void gather_walks(const Pack* columns, const Pencil* pencils, const Grid& g, int reach,
                             Cell cell, int first_slice, Pack* sums) {
-  __shared__ Passage queues[TILE_Y][TILE_X][32];
-  Passage* queue = queues[threadIdx.z][threadIdx.y];
-  const int lane = threadIdx.x, odd_rows = (g.nv + 1) / 2;
+  __shared__ Passage lists[TILE_Y][TILE_X][32];
+  Passage* passages = lists[threadIdx.z][threadIdx.y];
+  const int lane = threadIdx.x;
   const float bottom = first_slice + g.bottom, height = min(32 * SLICES, g.nz - first_slice);
   constexpr float SEEN = MODEL == JOSEPH ? 2 : 1;  // slices, by one sample
   for_chords(pencils, g, reach, cell, [&](const Chord& chord) {
@@ -96,39 +107,12 @@ TT_INLINE void gather_walks(const Pack* columns, const Pencil* pencils, const Gr
     const float start_at = level_row + 0.5f * rows_per_z - half;
     const bool kept = chord.exists && fmaf(low, rows_per_z, start_at) <= g.nv &&
                       fmaf(low + (height - 1), rows_per_z, start_at) + 2 * half >= -1;
-    const unsigned ballot = __ballot_sync(WARP, kept);
-    if (kept) {
-      const int taps = min(int(2 * half) + 1, g.nv);
-      const float scale = reciprocal(max(g.nv - taps, 1)), inverse_span = reciprocal(span);
-      queue[rank(ballot, lane)] = {columns + chord.column - (MAGIC_BITS >> DEAL),
-                                   taps,
-                                   float(g.nv - taps),
-                                   start_at * scale,
-                                   rows_per_z * scale,
-                                   chord.source_z,
-                                   level_row,
-                                   inverse_span,
-                                   0.5f - middle * inverse_span,
-                                   chord.share,
-                                   middle};
-    }
+    const int taps = kept ? min(int(2 * half) + 1, g.nv) : 0;
+    const float scale = reciprocal(max(g.nv - taps, 1)), inverse_span = reciprocal(span);
+    passages[lane] = {chord.column, start_at * scale, rows_per_z * scale, chord.source_z, level_row, chord.share,
+                      MODEL == JOSEPH ? middle : 0.5f - middle * inverse_span, inverse_span};
     __syncwarp();
-    for (int next = 0; next < __popc(ballot); ++next) {
-      const Passage p = queue[next];
-      if (p.taps == 2) {
-        gather<2>(p, bottom + lane, odd_rows, sums);
-      } else if (p.taps == 1) {
-        gather<1>(p, bottom + lane, odd_rows, sums);
-      } else if (p.taps == 3) {
-        gather<3>(p, bottom + lane, odd_rows, sums);
-      } else if (MODEL == JOSEPH && p.taps == 4) {
-        gather<4>(p, bottom + lane, odd_rows, sums);
-      } else if (MODEL == JOSEPH && p.taps == 5) {
-        gather<5>(p, bottom + lane, odd_rows, sums);
-      } else {
-        gather<0>(p, bottom + lane, odd_rows, sums);
-      }
-    }
+    gather_from<1>(passages, columns, taps, g, bottom + lane, sums);
     __syncwarp();
   });
 }

@@ -1,8 +1,8 @@
-// How the forward kernels for upright panels share out the pixels. Constants: WIDTH; LANES threads
-// along a column, with RAYS each; COLUMNS and VIEWS a block; SWEEP.
+// How the forward kernels for upright panels share out the pixels. Constants: WIDTH; RAYS a thread;
+// COLUMNS and VIEWS a block; SWEEP.
 //
-// A warp, or half of one, owns LANES x RAYS rows of `span` detector columns. The warps of a block
-// keep in step to share L1, and SWEEP blocks of neighbouring views start together to share L2.
+// A warp owns 32 RAYS rows of `span` detector columns. The warps of a block keep in step to share
+// L1, and SWEEP blocks of neighbouring views start together to share L2.
 #pragma once
 
 #include "../sharing.h"
@@ -19,23 +19,17 @@ struct OwnRows {
     walk = block.next(SWEEP) * VIEWS;
     u = (block.next(ceil_div(g.nu, COLUMNS * span)) * COLUMNS + threadIdx.y) * span;
     walk += block.next(ceil_div(g.views, SWEEP * VIEWS)) * SWEEP * VIEWS + threadIdx.z;
-    first_row = block.next(ceil_div(g.nv, LANES * RAYS)) * LANES * RAYS;
+    first_row = block.next(ceil_div(g.nv, 32 * RAYS)) * 32 * RAYS;
     place = block.rest;
     exists = u < g.nu && walk < g.views;
   }
 
   TT_INLINE bool block_exists(const Grid& g) const { return walk - int(threadIdx.z) < g.views; }
-  TT_INLINE int row(int ray) const { return first_row + LANES * ray + threadIdx.x; }
+  TT_INLINE int row(int ray) const { return first_row + 32 * ray + threadIdx.x; }
 
   template <class View>
   TT_INLINE const View& view(const View* table, const Grid& g, const Sharing& sharing) const {
     return table[Group(sharing, place).first_walk + min(walk, g.views - 1)];
-  }
-
-  // The votes of the threads that share these columns.
-  static TT_INLINE unsigned ballot(bool vote) {
-    const unsigned all = __ballot_sync(WARP, vote);
-    return LANES == 32 ? all : all >> (threadIdx.y * LANES % 32) & (WARP >> (32 - LANES));
   }
 
   // `sums` is [ray][ACROSS].

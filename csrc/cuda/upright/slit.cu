@@ -1,5 +1,5 @@
 // The exact transpose of Siddon's model for a panel of few rows and many views, as on a helix.
-// Constants: those of passages.h; WIDTH; ROWS a lane.
+// Constants: those of passages.h; WIDTH; ROWS a lane; BLOCKS of 256 threads a multiprocessor.
 //
 // A warp owns a column of voxels, whose sums are in shared memory, and each lane owns rows of the
 // panel. From one view to the next, a row's ray passes the column at almost the same height. So for
@@ -24,7 +24,7 @@ TT_INLINE void gather(const Passage* queue, const Pack* const* columns, int coun
     faces[r] = rintf(fmaf(row, reference.middle, reference.source_z)), periods[r] = reciprocal(row);
   }
   const int last = min(32 * (ROWS - 1) + int(threadIdx.x), g.nv - 1);
-#pragma unroll(UNROLL)
+#pragma unroll 4
   for (int next = 0; next < count; ++next) {
     const Passage p = queue[next];
     const Pack* rays = columns[next];

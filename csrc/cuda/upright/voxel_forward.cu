@@ -1,13 +1,14 @@
 // The transpose of oblique/voxel_back.cu on an upright panel, as a gather: no atomics, the same
 // bits on every run. Constants: those of rows.h, and SPAN.
 //
-// A warp owns 32 RAYS rows of SPAN detector columns. Its lanes first try one cell of 32 slabs, and
-// queue those in their strip; then every lane sums, for each of its rows, the few slices of
+// A warp owns 32 RAYS rows of SPAN detector columns. Its lanes first try 32 cells in and beside their strip, slab by slab, and queue those in it; then every lane sums, for each of its rows, the few slices of
 // each cell that land near it. The volume is [y][x][pitch].
 #include "../strip.h"
 #include "rows.h"
 
 using namespace tt;
+
+constexpr int STRETCH = 32;  // slabs that the warps of a block take between two barriers
 
 struct alignas(16) Visit {
   unsigned column;                            // where the cell's voxels begin, less MAGIC_BITS
@@ -28,18 +29,16 @@ TT_INLINE void gather(const Pack* volume, const Visit& cell, const float* rows, 
     Pack total = slices->load().times(hat(miss));
 #pragma unroll(TAPS ? TAPS : 1)
     for (int tap = 1; tap < (TAPS ? TAPS : cell.taps); ++tap) {
-      const float weight = hat(fmaf(tap, cell.step, miss));
-      if (!SKIP || tap + 1 != TAPS || TAPS < 3 || weight > 0) total.add(slices[tap].load(), weight);
+      total.add(slices[tap].load(), hat(fmaf(tap, cell.step, miss)));
     }
     for (int c = 0; c < SPAN; ++c) sums[r * SPAN + c].add(total, cell.weights[c]);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(LANES * COLUMNS * VIEWS,
-                                             TT_RESIDENT(BLOCKS) * 256 / (LANES * COLUMNS * VIEWS))
+extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
+ TT_RESIDENT(BLOCKS) * 8 / (COLUMNS * VIEWS))
     voxel_forward(const Pack* __restrict__ volumes, float* projections,
                   const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch) {
-  static_assert(LANES == 32);
   __shared__ Visit queues[VIEWS][COLUMNS][32];
   Visit* queue = queues[threadIdx.z][threadIdx.y];
   const int lane = threadIdx.x;

@@ -12,7 +12,7 @@ import torch
 from ..._core.scan import Part, Scan
 from ..._models import Model
 from ..._nvrtc import launch
-from . import generic, oblique, planar, ray_list, upright
+from . import generic, oblique, planar, ray_list, standing, upright
 from .bounds import Bounds, bounds_of
 from .call import Call, Size
 
@@ -76,7 +76,30 @@ def run(
     call = _call(scan, model, source, target, part)
     if scan.layout.beam == "rays":
         return (ray_list.to_volume if to_volume else ray_list.to_integrals)(call)
-    family = family_of(scan, model, source.dtype, call.launch.limits.shared)
+    may_stand = part is None and scan.is_fixed and source.dtype == torch.float32
+    found = scan.derived(_standing, model, call.launch.limits.shared) if may_stand else None
+    if found is None:
+        return _apply(call, to_volume)
+    held = found.extra_bytes(to_volume, call.batch) // source.itemsize
+
+    def apply(restated: Scan, source: torch.Tensor, target: torch.Tensor) -> None:
+        _apply(Call(call.launch, restated, None, model, source, target, held), to_volume)
+
+    standing.run(found, to_volume, source, target, apply)
+
+
+def _standing(scan: Scan, model: Model, shared: int) -> standing.Standing | None:
+    """A restated scan, if it repays the copies of the data, and those leave the kernels room."""
+    found = standing.standing(scan, model)
+    if found is None or family_of(found.scan, model, torch.float32, shared) is generic:
+        return None
+    # Beside a permuted volume, packs of it fit in 1.25 times the data only up to this ratio.
+    voxels, rays = math.prod(scan.volume_shape), math.prod(scan.projection_shape)
+    return None if found.moves_voxels and 3 * voxels > 5 * rays and voxels >= _LARGE else found
+
+
+def _apply(call: Call, to_volume: bool) -> None:
+    family = family_of(call.scan, call.model, call.source.dtype, call.launch.limits.shared)
     (family.to_volume if to_volume else family.to_projections)(call)
     call.spoil_unusable(to_volume)
 

@@ -3,56 +3,46 @@
 import math
 
 import numpy as np
+import torch
 
-from ..._models import INTERPOLATED, JOSEPH, RAY_MODELS, SIDDON, Model
+from ..._models import FDK, INTERPOLATED, JOSEPH, RAY_MODELS, SIDDON, Model
 from ..._nvrtc.sources import Constants, Source
 from ..symmetry import TURNS
 from . import generic, packing, sharing
-from .bounds import Bounds, window
+from .bounds import Bounds, is_upright, window
 from .call import Call, Size, power_of_two, tiles
 from .packing import Margins
 from .sharing import WIDTHS, Abilities, Pass
 
 
 def _is_needed(constants: Constants) -> bool:
-    """Only Siddon's model has code of its own for parallel beams, or takes voxels singly."""
-    is_plain = not constants["PARALLEL"] and constants.get("GROUP") != 1
-    return is_plain or constants["MODEL"] is SIDDON
+    """Only Siddon's model has code of its own for parallel beams."""
+    return not constants["PARALLEL"] or constants["MODEL"] is SIDDON
 
 
 _MODELS = [model for model in RAY_MODELS if "oblique" in model.tuned]
 _CHOICES = {"MODEL": _MODELS, "PARALLEL": (0, 1), "WIDTH": WIDTHS}
-_DEPTHS = {
-    1: (4, 16, 32),
-    2: (4, 16),
-    4: (4, 8, 16),
-}  # slices that a block of voxel_back.cu can take
+_DEPTHS = {1: (4, 16, 32), 2: (16,), 4: (8, 16)}  # slices that a block of voxel_back.cu can take
 FORWARD = Source(
     "oblique/forward.cu",
     _CHOICES,
-    {"PIXELS": 128, "VIEWS": 2, "SWEEP": 4, "BLOCKS": {1: 0, 2: 5, 4: 5}, "UNROLL": 0, "ROWS": 16, "MERGE": 0},
+    {"ROWS": 16, "PIXELS": {1: 128, 2: 64, 4: 64}, "VIEWS": {1: 2, 2: 4, 4: 4}, "SWEEP": 4, "BLOCKS": 0},
     _is_needed,
 )
-BACK = Source(
-    "oblique/back.cu",
-    {**_CHOICES, "GROUP": (1, 2)},
-    {"SLICES": 8, "PITCH": 3, "BLOCKS": {1: 4, 2: 3, 4: 2}, "SKIP": 0},
-    _is_needed,
-)
+BACK = Source("oblique/back.cu", _CHOICES, {"SLICES": 8, "BLOCKS": {1: 4, 2: 3, 4: 3}}, _is_needed)
 VOXEL_FORWARD = Source(
     "oblique/voxel_forward.cu", {"WIDTH": WIDTHS}, {"ROWS": 4, "COLUMNS": 2, "SWEEP": 4}
 )
 VOXEL_BACK = Source(
     "oblique/voxel_back.cu",
     {"WIDTH": WIDTHS, "SLICES": (4, 8, 16, 32), "UPRIGHT": (0, 1), "VECTOR": (1, 4)},
-    {"BLOCKS": {1: 3, 2: 3, 4: 2}, "METHOD": 0},
+    {"BLOCKS": {1: 4, 2: 3, 4: 2}},
     lambda constants: constants["SLICES"] in _DEPTHS[constants["WIDTH"]],
 )
 
 RAY_MARGINS, _VOXEL_MARGINS = Margins(2, 2), Margins(0, 0)
 _ABILITIES = Abilities(((1, 1.0), (2, 1.3), (4, 2.0)), TURNS, settles_ties=True)
 _VOXEL_COSTS = {1: 1.0, 2: 1.8, 4: 3.2}  # of a walk going back, which is bound by its loads
-_RESIDUE = 16
 _RAY_TILE = 64 << 10  # bytes. A larger tile would leave room for too few blocks.
 
 # Siddon's tuned kernels place each crossing by its distance from the source, in float32. This many
@@ -65,7 +55,7 @@ def serves(bounds: Bounds, model: Model, shared: int) -> bool:
         return _voxel_tile(bounds, 1, _DEPTHS[1][0])[2] <= shared
     usable = source_is_near(bounds, model) and is_compact(bounds.volume_shape)
     # A shadow may be taken in bands, but the fewer rows they have, the more work is wasted.
-    rows, pitch = _shadow(bounds, model, 2)
+    rows, pitch = _shadow(bounds, model)
     return usable and tiles((rows, 8)) * pitch * _ray_bytes(model, max(WIDTHS)) <= shared
 
 
@@ -78,23 +68,34 @@ def is_compact(shape: tuple[int, ...]) -> bool:
     return math.prod(n + 4 for n in shape) < max(2**22, 2 * math.prod(shape))
 
 
-def _shadow(bounds: Bounds, model: Model, group: int) -> tuple[int, int]:
-    """The most rows that a block of oblique/back.cu sees, and the pitch of those rows."""
-    slices, odd = BACK.tile(1)["SLICES"], BACK.tile(1)["PITCH"]
-    rows, columns = window(bounds, slices, model.reach, model.reach + (group - 1) / 2)
-    return rows, columns + 7 if odd > 7 else (columns + 7 - odd) // 8 * 8 + odd
+def _shadow(bounds: Bounds, model: Model) -> tuple[int, int]:
+    """The most rows that a block of oblique/back.cu sees, and the greatest pitch of those rows."""
+    rows, columns = window(bounds, BACK.tile(1)["SLICES"], model.reach, model.reach + 0.5)
+    return rows, columns + 7
 
 
 def _ray_bytes(model: Model, width: int) -> int:
-    """A ray in a tile of oblique/back.cu has one `Record` or two, and then its pack."""
-    return 16 * ((model is not SIDDON) + 1 + (width > 1 and model is not JOSEPH))
+    """A ray in a tile of oblique/back.cu has one `Record` or two, and then perhaps its pack."""
+    return 16 * (1 + (model is INTERPOLATED) + (width > 1 or model is JOSEPH))
+
+
+def _residue(b: Bounds) -> int:
+    """The pitch modulo 32 that keeps the rows of a warp of oblique/voxel_back.cu in other banks.
+
+    A warp's shadow has two or three rows, or about five if a slice is seen at a slant.
+    """
+    if is_upright(b, FDK):
+        return 16
+    middle = b.row - (b.panel_shape[0] - 1) / 2 * b.scale
+    rows_a_cell = np.mean(np.hypot(middle[:, 0], middle[:, 1]) / b.scale[:, 3])
+    return 7 if rows_a_cell > 0.25 else 12
 
 
 def _voxel_tile(bounds: Bounds, width: int, slices: int) -> tuple[int, int, int]:
-    """The pitch and size in floats of a tile of oblique/voxel_back.cu, and the bytes of them all."""
-    rows, columns = bounds.derived(window, slices, 0, 0)
-    pitch = columns + 6 * (_RESIDUE % 4 == 0)
-    pitch += (_RESIDUE - pitch) % 32  # copies of 16 bytes overhang by up to 3 each way
+    """The pitch and size in floats of a tile of oblique/voxel_back.cu, and the bytes of all."""
+    (rows, columns), residue = bounds.derived(window, slices, 0, 0), bounds.derived(_residue)
+    pitch = columns + 6 * (residue % 4 == 0)  # copies of 16 bytes overhang by up to 3 each way
+    pitch += (residue - pitch) % 32
     size = pitch * (rows + 1)  # a pair of slices reads three rows, even if it needs two
     return pitch, size, 8 * width * size
 
@@ -120,7 +121,7 @@ def to_projections(call: Call) -> None:
 
 def to_volume(call: Call) -> None:
     if not call.model.follows_rays:
-        return backproject_voxels(call, upright=False)
+        return backproject_voxels(call)
     for one in _passes(call):
         _backproject_rays(call, one)
 
@@ -129,35 +130,35 @@ def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
     return [] if to_volume else [RAY_MARGINS.workspace(size, 2 if model is INTERPOLATED else 1)]
 
 
-def project_rays(call: Call, one: Pass, source=None, name='oblique_forward') -> None:
-    source = source or FORWARD
-    tile, poses, constants = (
-        source.tile(one.width),
-        (sharing.poses if source is FORWARD else sharing.pencils)(call, one),
-        _constants(call, one),
-    )
-    rows, views, sweep = min(tile["ROWS"], power_of_two(call.nv)), tile["VIEWS"], tile["SWEEP"]
-    threads = rows, tile["PIXELS"] // rows, views
+def project_rays(call: Call, one: Pass) -> None:
+    poses = sharing.poses(call, one)
+    launch_rays(call, one, FORWARD, "oblique_forward", poses, _constants(call, one))
+
+
+def launch_rays(
+    call: Call, one: Pass, source: Source, name: str, table: torch.Tensor, constants: Constants
+) -> None:
+    """Runs a kernel that is built on csrc/cuda/rays.h."""
+    rows, pixels, views, sweep, *_ = source.tile(one.width).values()
+    rows = min(rows, power_of_two(call.nv))
+    threads = rows, pixels // rows, views
     blocks = sweep * tiles((call.nv, rows), (call.nu, threads[1]), (one.walks, views * sweep))
     pairs = call.model is INTERPOLATED and one.width == 1
     for packs, piece, pitch in packing.slabs(call, one, RAY_MARGINS, pairs):
-        arguments = packs, call.target, poses, piece.grid, piece.sharing, pitch
-        call.launch(
-            source, name, piece.groups * blocks, threads, arguments, constants
-        )
+        arguments = packs, call.target, table, piece.grid, piece.sharing, pitch
+        call.launch(source, name, piece.groups * blocks, threads, arguments, constants)
 
 
 def _backproject_rays(call: Call, one: Pass) -> None:
-    bounds, each = call.bounds, _ray_bytes(call.model, one.width)
-    group = 2 if call.model is not SIDDON or bounds.derived(_is_slanted) else 1
-    rows, pitch = bounds.derived(_shadow, call.model, group)
+    each = _ray_bytes(call.model, one.width)
+    rows, pitch = call.bounds.derived(_shadow, call.model)
     most = min(_RAY_TILE, call.launch.limits.shared) // (each * pitch)
     rays = pitch * min(rows, max(most, tiles((rows, 8))))
     (nx, ny), piece = one.sector(call.nx, call.ny), packing.whole(call, one)
     blocks = piece.groups * tiles((nx, 16), (ny, 16), (call.nz, BACK.tile(one.width)["SLICES"]))
     tables = sharing.poses(call, one), piece.grid, piece.sharing
     arguments = call.source, call.target, *tables, np.int32(rays)
-    constants = {**_constants(call, one), "GROUP": group}
+    constants = _constants(call, one)
     call.launch(BACK, "oblique_back", blocks, (256,), arguments, constants, rays * each)
 
 
@@ -173,41 +174,28 @@ def _project_voxels(call: Call, one: Pass) -> None:
         call.launch(VOXEL_FORWARD, *launch)
 
 
-def backproject_voxels(call: Call, upright: bool) -> None:
+def backproject_voxels(call: Call) -> None:
     """This model's weights are smooth, so its passes need not be those of its transpose."""
     bounds, limits = call.bounds, call.launch.limits
     abilities = bounds.derived(_voxel_abilities, limits.shared)
-    vector = 1 if _RESIDUE % 4 or call.nu % 4 or call.source.data_ptr() % 16 else 4
+    upright = int(bounds.derived(is_upright, FDK))
+    is_aligned = not (bounds.derived(_residue) % 4 or call.nu % 4 or call.source.data_ptr() % 16)
+    kind, threads = {"UPRIGHT": upright, "VECTOR": 4 if is_aligned else 1}, (512 >> upright,)
     for one in sharing.passes(call, call.items, abilities, _fills_gpu_with_turns(call)):
         (nx, ny), piece = one.sector(call.nx, call.ny), packing.whole(call, one)
         columns = piece.groups * tiles((nx, 16), (ny, 16))
-        slices, *sizes, shared = bounds.derived(
-            _quickest_tile, one.width, columns, call.nz, *limits
-        )
-        constants = {
-            "WIDTH": one.width,
-            "SLICES": slices,
-            "UPRIGHT": int(upright),
-            "VECTOR": vector,
-        }
+        quickest = bounds.derived(_quickest_tile, one.width, columns, call.nz, *limits)
+        slices, *sizes, shared = quickest
         tables = sharing.poses(call, one), piece.grid, piece.sharing
         arguments = call.source, call.target, *tables, *map(np.int32, sizes)
         blocks = columns * tiles((call.nz, slices))
-        call.launch(VOXEL_BACK, "voxel_back", blocks, (256 if upright else 512,), arguments, constants, shared)
+        constants = {"WIDTH": one.width, "SLICES": slices, **kind}
+        call.launch(VOXEL_BACK, "voxel_back", blocks, threads, arguments, constants, shared)
 
 
 def _constants(call: Call, one: Pass) -> Constants:
     parallel = int(call.model is SIDDON and call.scan.layout.parallel)
     return {"MODEL": call.model, "PARALLEL": parallel, "WIDTH": one.width}
-
-
-def _is_slanted(b: Bounds) -> bool:
-    """Whether the cells of a slice land on many rows, so that their loads collide in the banks.
-
-    The measure is rows a cell, in the middle of the panel. Its threshold was found on an H100.
-    """
-    middle = b.row - (b.panel_shape[0] - 1) / 2 * b.scale
-    return bool(np.mean(np.hypot(middle[:, 0], middle[:, 1]) / b.scale[:, 3]) > 0.25)
 
 
 def _voxel_abilities(bounds: Bounds, shared: int) -> Abilities:

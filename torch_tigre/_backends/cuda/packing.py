@@ -23,27 +23,27 @@ _SHARE = 1.25  # of a call's input plus output, which is the most that it may ta
 _LEAST_ROOM = 10 << 18  # floats. Smaller pieces would cost more in launches than they save.
 _FILTER_ROOM = 9 << 20  # floats, which is about what `fdk` has had for its FFTs and given back
 _THINNEST = 16  # slices. A thinner slab would be mostly margins.
-_LINE = 8  # packs of four floats in a cache line
 
 
 class Margins(NamedTuple):
-    """The zeros that a kernel needs around its volume: in x and in y, and in z."""
+    """The zeros that a kernel needs around its volume."""
 
-    sides: int
-    ends: int
+    sides: int  # in x and in y
+    ends: int  # in z
+    multiple: int = 1  # of which a column's length must be one
 
     def columns(self, ny: int, nx: int) -> int:
         return (ny + 2 * self.sides) * (nx + 2 * self.sides)
 
-    def pitch(self, slices: int, lanes: int) -> int:
-        """The packs in a column. Long columns begin on a cache line, as that costs them little."""
+    def pitch(self, slices: int) -> int:
+        """The packs in a column."""
         packs = slices + 2 * self.ends
-        return packs + -packs % _LINE if lanes > 1 and slices >= 8 * _LINE else packs + -packs % 4 * (self == (0, 2))
+        return packs + -packs % self.multiple
 
     def workspace(self, size: Size, lanes_an_item: int = 1) -> int:
         """A bound on the floats in a part's copy. Only its last group can have an empty lane."""
         lanes = max(size.items + (size.items > 1), lanes_an_item * size.items)
-        return lanes * self.columns(size.ny, size.nx) * self.pitch(size.nz, lanes)
+        return lanes * self.columns(size.ny, size.nx) * self.pitch(size.nz)
 
 
 class Piece(NamedTuple):
@@ -70,7 +70,7 @@ def most_room(size: Size) -> int:
 
 
 def has_room_for_turns(call: Call, margins: Margins) -> bool:
-    thinnest = margins.pitch(min(call.nz, _THINNEST), max(WIDTHS))
+    thinnest = margins.pitch(min(call.nz, _THINNEST))
     return max(WIDTHS) * margins.columns(call.ny, call.nx) * thinnest <= room(call)
 
 
@@ -114,32 +114,34 @@ def _slabs(
     """The size of the copy, and the pieces that take turns in it."""
     nz, ny, nx = shape
     columns, thickness = margins.columns(ny, nx), nz
-    roomy = max(floats // (lanes * columns), margins.pitch(_THINNEST, lanes))
+    roomy = max(floats // (lanes * columns), margins.pitch(_THINNEST))
     most = min(roomy, (2**31 - 1) // columns)  # the kernels count packs in 32 bits
-    while margins.pitch(thickness, lanes) > most:
+    while margins.pitch(thickness) > most:
         thickness = min(thickness - 1, most)
     thickness = tiles((nz, tiles((nz, thickness))))  # as many slabs, but even ones
-    each = lanes * columns * margins.pitch(thickness, lanes)
+    each = lanes * columns * margins.pitch(thickness)
 
     cuts, runs = [], _runs(scans * one.groups, floats // each)
-    outer = 8 * (margins.sides > 0)
-    squares = tiles(*((n + margins.sides + outer, 8) for n in (nx, ny)))
+    covered = one.sector(nx, ny) if one.width * one.step == 4 else (nx, ny)
+    across, down = (
+        (margins.sides > 0) + tiles((n + margins.sides * (n == whole), 8))
+        for n, whole in zip(covered, (nx, ny), strict=True)
+    )
     for first_group, groups in runs:
         for first, slices in _runs(nz, thickness):
-            pitch = margins.pitch(slices, lanes)
-            padding = struct.pack("6i", *margins, pitch, first, nz, lanes > one.width)
-            blocks = groups * squares * tiles((pitch, 64 // lanes))
-            structs = np.frombuffer(padding, "V24"), sharing(one, first > 0, first_group)
+            pitch = margins.pitch(slices)
+            sizes = margins.sides, margins.ends, pitch, first, nz, across, down
+            padding = struct.pack("8i", *sizes, lanes > one.width)
+            blocks = groups * across * down * tiles((pitch, 64 // lanes))
+            structs = np.frombuffer(padding, "V32"), sharing(one, first > 0, first_group)
             cuts.append(_Slab(groups, first, slices, np.int32(pitch), blocks, *structs))
     return runs[0][1] * each, cuts
 
 
 def runs_of_groups(call: Call, one: Pass, floats: int) -> tuple[torch.Tensor, list[Piece]]:
     """Memory for a copy of the volumes that takes `floats` a group, and the pieces that use it."""
-    runs, grid = (
-        _runs(call.scans * one.groups, room(call) // floats),
-        narrowed(call.sizes, one.walks),
-    )
+    runs = _runs(call.scans * one.groups, room(call) // floats)
+    grid = narrowed(call.sizes, one.walks)
     pieces = [Piece(groups, one.walks, grid, sharing(one, False, first)) for first, groups in runs]
     return call.source.new_empty(runs[0][1] * floats), pieces
 
@@ -148,7 +150,7 @@ def runs_of_walks(call: Call, one: Pass, rays: int) -> tuple[torch.Tensor, list[
     """Likewise for a copy of the projections, which has `rays` packs in each walk of a group."""
     fitting = room(call) // (one.width * rays)
     group_runs = _runs(call.scans * one.groups, fitting // one.walks)
-    walk_runs = _runs(one.walks, fitting)
+    walk_runs = _runs(one.walks, min(fitting, (2**31 - 1) // rays))  # which count in 32 bits
     pieces = [
         Piece(
             groups,

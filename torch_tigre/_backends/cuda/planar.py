@@ -15,9 +15,9 @@ _CHOICES = {"WIDTH": _WIDTHS, "MODEL": [m for m in MODELS.values() if "planar" i
 FORWARD = Source(
     "planar/forward.cu",
     _CHOICES,
-    {"RUNS": 1, "VIEWS": 2, "SWEEP": 1, "BLOCKS": 4, "STRETCH": 4096, "METHOD": 0},
+    {"RUNS": 1, "VIEWS": 4, "SWEEP": 8, "BLOCKS": 4},
 )
-BACK = Source("planar/back.cu", _CHOICES, {"DENSE": 64, "SKIP": 0})
+BACK = Source("planar/back.cu", _CHOICES, {"PAIRED": 0, "AHEAD": 1, "UNROLL": 1})
 
 _WALK = 6  # a walk costs about as much as this many images' loads
 
@@ -45,6 +45,7 @@ def _tile(bounds: Bounds, model: Model, width: int) -> tuple[int, int]:
     rays = bounds.derived(window, 1, model.reach + 0.5, 0)[1]  # cells are taken in pairs
     if model.follows_rays:  # see PITCH in planar/views.h
         return rays, 16 * rays * 16 * (tiles((width, 4)) + 1 | 1)
+    rays += 1  # a pair reads three rays, even if it needs two
     return rays, 16 * rays * 4 * min(width, 4) * (tiles((width, 4)) | 1)
 
 
@@ -89,10 +90,8 @@ def to_volume(call: Call) -> None:
         views = sharing.pencils(call, one) if call.model is SIDDON else poses
         rays, pieces = packing.runs_of_walks(call, one, call.nu)
         for groups, walks, *structs in pieces:
-            copy, runs = (
-                (call.source, rays, poses, *structs),
-                groups * walks * tiles((call.nu, 128)),
-            )
+            copy = call.source, rays, poses, *structs
+            runs = groups * walks * tiles((call.nu, 128))
             call.launch(BACK, "interleave_rays", runs, (128,), copy, constants)
             arguments = rays, call.target, poses, views, *structs, np.int32(size)
             blocks = groups * tiles((nx, 16), (ny, 16))

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from ..._models import JOSEPH, SIDDON, Model
-from ..._nvrtc.sources import Constants, Source
+from ..._nvrtc.sources import Source
 from ..symmetry import TURNS
 from . import oblique, packing, sharing
 from .bounds import Bounds, is_upright
@@ -17,34 +17,40 @@ from .packing import Margins
 from .sharing import WIDTHS, Abilities, Pass
 
 # What a thread may own, for each width.
-_RAYS = {1: (1, 2, 3, 4), 2: (1, 2, 3, 4), 4: (1, 2, 3, 4)}
-_VOXEL_RAYS = {1: (1, 2, 3, 4), 2: (1, 2), 4: (1, 2)}
-_SLICES = {1: (1, 2, 4, 8), 2: (1, 2, 4, 8), 4: (1, 2, 4)}
+_RAYS = (1, 2, 3, 4)
+_VOXEL_RAYS = {1: _RAYS, 2: (1, 2), 4: (1,)}
+_SLICES = {1: (1, 2, 4, 8), 2: (1, 2, 4), 4: (1, 2, 4)}
 FORWARD = Source(
     "upright/forward.cu",
-    {"MODEL": (SIDDON,), "WIDTH": WIDTHS, "RAYS": _RAYS[1]},
-    {"LANES": 32, "COLUMNS": 4, "VIEWS": 2, "SWEEP": 8, "BLOCKS": {1: 4, 2: 3, 4: 3}, "UNROLL": 2},
-    lambda constants: constants["RAYS"] in _RAYS[constants["WIDTH"]],
+    {"MODEL": (SIDDON,), "WIDTH": WIDTHS, "RAYS": _RAYS},
+    {"COLUMNS": 4, "VIEWS": 2, "SWEEP": {1: 8, 2: 16, 4: 16}, "BLOCKS": {1: 4, 2: 3, 4: 3}},
+)
+SPARSE = Source(
+    "upright/sparse.cu",
+    {"MODEL": (SIDDON,), "WIDTH": (4,)},
+    {"ROWS": 16, "PIXELS": 64, "VIEWS": 4, "SWEEP": 4, "BLOCKS": 8},
+)
+VOXEL_FORWARD = Source(
+    "upright/voxel_forward.cu",
+    {"WIDTH": WIDTHS, "RAYS": _RAYS},
+    {"COLUMNS": 2, "VIEWS": {1: 4, 2: 2, 4: 2}, "SWEEP": {1: 4, 2: 16, 4: 16}, "SPAN": 3, "BLOCKS": 4},
+    lambda constants: constants["RAYS"] in _VOXEL_RAYS[constants["WIDTH"]],
 )
 ADJOINT = Source(
     "upright/adjoint.cu",
     {"MODEL": (SIDDON, JOSEPH), "WIDTH": WIDTHS, "SLICES": _SLICES[1]},
-    {"TILE_X": 2, "TILE_Y": 2, "PATCH": 16, "BLOCKS": 3, "SKIP": 1, "DEAL": 0},
+    {"TILE_X": 2, "TILE_Y": {1: 2, 2: 4, 4: 4}, "PATCH": {1: 16, 2: 8, 4: 8}, "BLOCKS": 4},
     lambda constants: constants["SLICES"] in _SLICES[constants["WIDTH"]],
 )
-VOXEL_FORWARD = Source(
-    "upright/voxel_forward.cu",
-    {"WIDTH": WIDTHS, "RAYS": _VOXEL_RAYS[1]},
-    {"LANES": 32, "COLUMNS": 2, "VIEWS": 4, "SWEEP": 4, "SPAN": 3, "STRETCH": 16, "BLOCKS": {1: 4, 2: 3, 4: 2}, "SKIP": 0},
-    lambda constants: constants["RAYS"] in _VOXEL_RAYS[constants["WIDTH"]],
+SLIT = Source(
+    "upright/slit.cu",
+    {"MODEL": (SIDDON,), "WIDTH": WIDTHS, "ROWS": _RAYS},
+    {"TILE_X": 2, "TILE_Y": 2, "PATCH": 8, "BLOCKS": 4},
 )
-RAYS = Source("upright/rays.cu", {"MODEL": (SIDDON,), "PARALLEL": (0,), "WIDTH": (2, 4)}, {"PIXELS": 64, "VIEWS": 4, "SWEEP": 4, "BLOCKS": 6, "UNROLL": 1, "ROWS": 16, "DEFER": 0})
-SLIT = Source("upright/slit.cu", {"MODEL": (SIDDON,), "WIDTH": WIDTHS, "ROWS": (1, 2, 3, 4)}, {"TILE_X": 2, "TILE_Y": 4, "PATCH": 8, "BLOCKS": 4, "UNROLL": 4})
-_BY_RAY = True
-_SLIT = False
 
 _ABILITIES = Abilities(((1, 1.0), (2, 1.3), (4, 2.0)), TURNS)
-_RAY_MARGINS, _VOXEL_MARGINS = Margins(0, 2), Margins(0, 0)
+_RAY_MARGINS, _VOXEL_MARGINS = Margins(0, 2, multiple=4), Margins(0, 0)
+_SLIT_SUMS = 1024  # floats of shared memory for each warp of upright/slit.cu
 _WARPS = 4  # for each processor, which a launch needs if turns are to repay their loss of threads
 
 # The adjoint counts pairs of a view and a column in 32 bits, and a call has at most 2^24 views.
@@ -63,13 +69,31 @@ def serves(bounds: Bounds, model: Model, shared: int) -> bool:
     views = len(bounds.start) if bounds.margin == 1 else _MOST_VIEWS
     if not 0 < bounds.derived(_columns_a_cell, model) * views < _MOST_PAIRS:
         return False
-    return _SLIT or not (_is_slit(bounds) and oblique.serves(bounds, model, shared))
+    is_wasteful = _slices_seen(bounds) < min(48, bounds.volume_shape[0] / 3)  # as lanes would idle
+    return not is_wasteful or _slides(bounds, model) or not oblique.serves(bounds, model, shared)
 
 
-def _is_slit(b: Bounds) -> bool:
-    """Whether a view sees few of many slices, as on a helix, so that lanes along z would idle."""
-    seen = b.panel_shape[0] * np.abs(b.scale[:, 3] / b.row[:, 2]).max()
-    return bool(seen < min(48, b.volume_shape[0] / 3))
+def _slices_seen(b: Bounds) -> float:
+    """By one view, in the middle of the volume."""
+    return b.panel_shape[0] * np.abs(b.scale[:, 3] / b.row[:, 2]).max()
+
+
+def _is_sparse(b: Bounds) -> bool:
+    """Whether upright/sparse.cu is the quicker for four lanes. The limits were found on an H100."""
+    return math.prod(b.volume_shape) > 2**25 and b.panel_shape[0] < 1.4 * _slices_seen(b)
+
+
+def _slides(b: Bounds, model: Model) -> bool:
+    """Whether upright/slit.cu suits: a view sees few slices, and the next one almost the same."""
+    (nz, ny, nx), seen = b.volume_shape, _slices_seen(b)
+    if model is not SIDDON or b.panel_shape[0] > 32 * max(_RAYS) or 2 * seen > nz:
+        return False
+    if b.margin > 1 or len(b.start) < 2:  # the order of the views is unknown
+        return False
+    # An outer ray's height at the volume's edge changes with the source's, and with its distance.
+    climbs = np.abs(np.diff(b.origin[:, 0, 2] + b.start * b.direction[:, 0, 2]))
+    swings = np.linalg.norm(np.diff(b.scale[:, :2] / b.scale[:, 3:], axis=0), axis=1)
+    return bool(np.median(climbs + swings * max(nx, ny) / 2 * seen / 2) < 0.25)
 
 
 def _columns_a_cell(b: Bounds, model: Model) -> int:
@@ -109,25 +133,25 @@ def to_projections(call: Call) -> None:
     for one in _passes(call):
         if call.model is JOSEPH:
             oblique.project_rays(call, one)
-        elif call.model is SIDDON and one.width > 1 and _BY_RAY:
-            oblique.project_rays(call, one, RAYS, 'upright_rays')
+        elif call.model is SIDDON and one.width == 4 and call.bounds.derived(_is_sparse):
+            table, constants = sharing.pencils(call, one), {"MODEL": SIDDON, "WIDTH": 4}
+            oblique.launch_rays(call, one, SPARSE, "sparse_forward", table, constants)
         else:
             _project(call, one)
 
 
 def to_volume(call: Call) -> None:
     if not call.model.follows_rays:
-        return oblique.backproject_voxels(call, upright=True)
+        return oblique.backproject_voxels(call)
     for one in _passes(call):
         _backproject_rays(call, one)
 
 
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
     if to_volume:  # the last group of items may have an empty lane
-        return (
-            [size.band + size.band // size.items * (size.items > 1)] if model.follows_rays else []
-        )
-    return oblique.workspace(model, to_volume, size)
+        packs = size.band + size.band // size.items * (size.items > 1)
+        return [packs] if model.follows_rays else []
+    return [max(_RAY_MARGINS.workspace(size), oblique.RAY_MARGINS.workspace(size))]
 
 
 def _project(call: Call, one: Pass) -> None:
@@ -137,37 +161,44 @@ def _project(call: Call, one: Pass) -> None:
         source, name, margins, choices = FORWARD, "upright_forward", _RAY_MARGINS, _RAYS
         table, constants["MODEL"] = sharing.pencils(call, one), SIDDON
     else:
-        source, name, margins, choices = VOXEL_FORWARD, "voxel_forward", _VOXEL_MARGINS, _VOXEL_RAYS
-        table = sharing.poses(call, one)
+        source, name, margins = VOXEL_FORWARD, "voxel_forward", _VOXEL_MARGINS
+        table, choices = sharing.poses(call, one), _VOXEL_RAYS[one.width]
     tile = source.tile(one.width)
-    threads = lanes, columns, views = tile["LANES"], tile["COLUMNS"], tile["VIEWS"]
-    constants["RAYS"] = rays = cheapest(choices[one.width], call.nv, lanes, 1)
+    threads = _, columns, views = 32, tile["COLUMNS"], tile["VIEWS"]
+    constants["RAYS"] = rays = cheapest(choices, call.nv, 32, 1)
     across, sweep = (call.nu, tile.get("SPAN", 1) * columns), tile["SWEEP"]
-    blocks = sweep * tiles(across, (one.walks, sweep * views), (call.nv, lanes * rays))
+    blocks = sweep * tiles(across, (one.walks, sweep * views), (call.nv, 32 * rays))
     for packs, piece, pitch in packing.slabs(call, one, margins):
         arguments = packs, call.target, table, piece.grid, piece.sharing, pitch
         call.launch(source, name, piece.groups * blocks, threads, arguments, constants)
 
 
 def _backproject_rays(call: Call, one: Pass) -> None:
-    tile, slices = ADJOINT.tile(one.width), cheapest(_SLICES[one.width], call.nz, 32, 1)
-    tile_x, tile_y, patch = tile["TILE_X"], tile["TILE_Y"], tile["PATCH"]
-    constants: Constants = {"MODEL": call.model, "WIDTH": one.width, "SLICES": slices}
+    """See upright/passages.h."""
+    slices = cheapest(call.bounds.derived(_slices_a_lane, one.width), call.nz, 32, 1)
+    common = {"MODEL": call.model, "WIDTH": one.width}
+    constants = weighing = {**common, "SLICES": slices}
+    numbers = [call.bounds.derived(_columns_a_cell, call.model)]
+    source, name, depth, floats = ADJOINT, "upright_adjoint", 32 * slices, 0
+    if not one.step and call.bounds.derived(_slides, call.model):
+        source, name, depth = SLIT, "slit_adjoint", min(call.nz, _SLIT_SUMS // one.width)
+        constants, floats = {**common, "ROWS": tiles((call.nv, 32))}, one.width * depth
+        numbers.append(depth)
+
+    tile_x, tile_y, patch, _ = source.tile(one.width).values()
     nx, ny = one.sector(call.nx, call.ny)
-    blocks = patch**2 * tiles((nx, patch * tile_x), (ny, patch * tile_y), (call.nz, 32 * slices))
+    blocks = patch**2 * tiles((nx, patch * tile_x), (ny, patch * tile_y), (call.nz, depth))
     squares, threads = tiles((call.nu, 32), (call.nv, 32)), (32, tile_x, tile_y)
-    reach = np.int32(call.bounds.derived(_columns_a_cell, call.model))
-    pencils = sharing.pencils(call, one)
+    pencils, shared = sharing.pencils(call, one), 4 * floats * tile_x * tile_y
     columns, pieces = packing.runs_of_walks(call, one, call.nv * call.nu)
     for groups, walks, *structs in pieces:
         copy = call.source, columns, pencils, *structs
-        call.launch(ADJOINT, "weigh_columns", groups * walks * squares, (32, 8), copy, constants)
-        arguments = columns, call.target, pencils, *structs, reach
-        if _SLIT and call.model is SIDDON and call.nv <= 128 and not one.step:
-            tile_x, tile_y, patch = list(SLIT.tile(one.width).values())[:3]
-            depth = min(call.nz, 1024 // one.width)
-            blocks = patch**2 * tiles((nx, patch * tile_x), (ny, patch * tile_y), (call.nz, depth))
-            own = {"MODEL": SIDDON, "WIDTH": one.width, "ROWS": tiles((call.nv, 32))}
-            call.launch(SLIT, "slit_adjoint", groups * blocks, (32, tile_x, tile_y), (*arguments, np.int32(depth)), own, 4 * one.width * depth * tile_x * tile_y)
-            continue
-        call.launch(ADJOINT, "upright_adjoint", groups * blocks, threads, arguments, constants)
+        call.launch(ADJOINT, "weigh_columns", groups * walks * squares, (32, 8), copy, weighing)
+        arguments = columns, call.target, pencils, *structs, *map(np.int32, numbers)
+        call.launch(source, name, groups * blocks, threads, arguments, constants, shared)
+
+
+def _slices_a_lane(b: Bounds, width: int) -> tuple[int, ...]:
+    """Where a slice has many rows, the packs that four slices a lane read would overflow L1."""
+    is_crowded = width == 4 and b.panel_shape[0] > 1.6 * _slices_seen(b)
+    return _SLICES[width][: -1 if is_crowded else None]
