@@ -22,26 +22,27 @@ TT_INLINE int warp_latest(int first, int end) { return -warp_least(first < end ?
 // Calls body() for the steps [first, end). Lanes that begin early catch up with the latest first.
 template <int AT_ONCE, class Body>
 TT_INLINE void in_step(int first, int end, Body body) {
-  const int latest = warp_latest(first, end);
+  const int early = max(min(warp_latest(first, end), end) - first, 0);
 #pragma unroll 1
-  for (; first < min(latest, end); ++first) body();
+  for (int left = early; left > 0; --left) body();
   __syncwarp();
 #pragma unroll AT_ONCE
-  for (; first < end; ++first) body();
+  for (int left = end - first - early; left > 0; --left) body();
 }
 
 // A minor axis of a ray within one slab, for Siddon's model.
 struct Minor {
   float share;  // of the slab before the ray meets the next face
-  float& face;  // which goes up by one when it is met
   int stride;   // to the cell beyond that face
+  float& face;  // which goes up by `step` when it is met
+  float step = 1;
 
   // Moves on if the ray meets the face within this slab. The compiler would take two more selects.
   TT_INLINE void advance(int& offset) const {
-    asm("{ .reg .pred p; setp.lt.ftz.f32 p, %2, 0f3F800000; @p add.s32 %0, %0, %3; @p add.ftz.f32 "
-        "%1, %1, 0f3F800000; }"
+    asm("{ .reg .pred p; setp.lt.ftz.f32 p, %2, 0f3F800000; @p add.s32 %0, %0, %3; "
+        "@p add.ftz.f32 %1, %1, %4; }"
         : "+r"(offset), "+f"(face)
-        : "f"(share), "r"(stride));
+        : "f"(share), "r"(stride), "f"(step));
   }
 };
 

@@ -54,9 +54,8 @@ TT_INLINE Pack siddon(const Pack* volume, const Box<int>& box, const Crossings& 
   volume = settled(volume);
   in_step<AT_ONCE>(first, end, [&] {
     const float to_b = unit_fma(b.face, b.period, -wall), to_c = unit_fma(c.face, c.period, -wall);
-    cross_slab(volume, offset, {to_b, b.face, b.stride}, {to_c, c.face, c.stride}, sum);
-    offset += a.stride;
-    wall += 1;
+    cross_slab(volume, offset, {to_b, b.stride, b.face}, {to_c, c.stride, c.face}, sum);
+    offset += a.stride, wall += 1;
   });
   return sum.times(ray.unit);
 }

@@ -50,15 +50,16 @@ TT_INLINE Pack project(const Pack* volume, Box<int> box, const Pencil& pencil, c
   const float z = rintf(fmaf(i - source, slope, source_z));
   int offset = first * box.x.stride + b.enter(j, line.before(i, j) == 0, box.y) +
                c.enter(z, !(meets_height(z) > i), box.z);
-  const float major = b.sign * line.major;
-  c.at -= c.sign * source_z;  // exact, as source_z is rounded to allow
   volume = settled(volume);
+  const float major = b.sign * line.major;
+  // Slabs to go to the face in z. It stays below the period, so its rounding adds up to little.
+  float ahead = meets_height(c.sign * c.at) - i;
   Pack sum = {};
   in_step<1>(first, end, [&] {
     const float to_b = Line::before(major, line.offset, line.inverse_minor, i, b.at);
-    const float to_c = unit_fma(i, -1, fmaf(c.at, fabsf(period), source));
-    cross_slab(volume, offset, {to_b, b.at, b.stride}, {to_c, c.at, c.stride}, sum);
-    offset += box.x.stride, i += 1;
+    const Minor up = {__saturatef(ahead), c.stride, ahead, fabsf(period)};
+    cross_slab(volume, offset, {to_b, b.stride, b.at}, up, sum);
+    offset += box.x.stride, i += 1, ahead -= 1;
   });
   return sum.times(unit);
 }
