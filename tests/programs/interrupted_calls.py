@@ -16,7 +16,7 @@ import torch_tigre as tt
 from torch_tigre import _backends as backends
 from torch_tigre._core.scan import Scan
 from torch_tigre._geometry.reading import read_scan
-from torch_tigre._models import FDK, INTERPOLATED, Model
+from torch_tigre._models import FDK, INTERPOLATED, SIDDON, Model
 
 THREADS = int(sys.argv[1])
 CPU_BACK_END = str(Path(backends.__file__).parent / "cpu")
@@ -96,7 +96,9 @@ def interrupt(name: str, call: Callable[[], object]) -> None:
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
 torch.set_num_threads(THREADS)
-CALLS = calls_of(INTERPOLATED, 256, 64) | calls_of(FDK, 4, 8000) | ray_list_calls()
+# The interpolated model has the generic drivers, and the other two have those for upright panels.
+CALLS = calls_of(INTERPOLATED, 256, 64) | calls_of(SIDDON, 512, 201) | calls_of(FDK, 4, 8000)
+CALLS |= ray_list_calls()
 for case in CALLS.items():
     interrupt(*case)
 print(f"interrupted {len(CALLS)} calls")
