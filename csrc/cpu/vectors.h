@@ -4,6 +4,8 @@
 // once more for AVX2. Neither fuses a product with a sum, so both give the same bits.
 #pragma once
 
+#include <math.h>
+
 #include <type_traits>
 
 // Inlines all that a function calls, which the compiler would not do in a file as large as ours.
@@ -19,6 +21,13 @@ namespace tt {
 struct Baseline {
   static constexpr int REGISTER_BYTES = 16;
 
+  // The floor of a number that an int can hold. SSE2 has no instruction for it, and the library's
+  // function would keep a loop from being vectorised.
+  static double round_down(double x) {
+    const double truncated = int(x);
+    return truncated - (truncated > x ? 1.0 : 0.0);
+  }
+
   template <class Work>
   TT_FLATTEN static void run(const Work& work) {
     work();
@@ -31,6 +40,8 @@ struct Baseline {
 
 struct Avx2 {
   static constexpr int REGISTER_BYTES = 32;
+
+  static double round_down(double x) { return floor(x); }
 
   // All that `work` calls is inlined here, and so is compiled for AVX2 in this place alone.
   template <class Work>

@@ -89,7 +89,7 @@ struct UprightDrivers : ArrangedJob {
         for (int u = seen.u_begin; u < seen.u_end; ++u) {
           worker.check();
           T* run = panels + (view_start(group, view) + u * strides.panel.u + v) * strides.lanes;
-          Upright<Model>::template walk<T>(
+          Upright<Model>::template walk<T, Instructions>(
               Fan(pose(group, view), grid, u, v), rows, box, grid,
               [&](const Taps& taps, Span span) { mix_taps(taps, span, run, volume); });
         }
@@ -108,7 +108,7 @@ struct UprightDrivers : ArrangedJob {
           for (int x = box.x.low; x < box.x.high; ++x) {
             const Long first = volume_start(group) + y * box.y.stride + x * box.x.stride + z;
             T* run = volumes + first * strides.lanes;
-            Upright<Model>::template walk<T>(
+            Upright<Model>::template walk<T, Instructions>(
                 own, {x + 0.5, y + 0.5, z + 0.5}, slices, grid, strides.panel.u,
                 [&](const Taps& taps, Span span) { mix_taps(taps, span, run, image); });
           }

@@ -4,8 +4,8 @@
 // at the same steps, and differ in height alone. Likewise a column of voxels projects onto one u.
 // What is horizontal is computed once for the run. The heights are loops that compilers vectorise.
 //
-// Each `walk` calls visit(taps, span). As in the generic walks, no weight depends on the
-// box. The rays must be no steeper than 45 degrees, which _backends/cpu/upright.py checks.
+// Each `walk` calls visit(taps, span). As in the generic walks, no weight depends on the box.
+// The rays must be no steeper than 45 degrees, which _backends/cpu/upright.py checks.
 #pragma once
 
 #include <algorithm>
@@ -71,7 +71,7 @@ struct Upright<Siddon> {
 
   // Each ray's height as a function of the major coordinate s. As in Siddon::Minor it is mirrored
   // so that it only rises, and it counts from a face near the ray, to keep the smallest slopes.
-  template <class T>
+  template <class T, class Instructions>
   struct Heights {
     alignas(32) double at[RUN], slope[RUN];
     alignas(32) int face[RUN], flip[RUN];  // -1 if mirrored, which makes cell ^ flip = -1 - cell
@@ -87,7 +87,7 @@ struct Upright<Siddon> {
         const double rise = ray.direction.z / direction;
         // No volume reaches 1e9 slices from its centre, and an int holds twice that.
         const double height = clamp(mad(-origin, rise, ray.origin.z), -1e9, 1e9);
-        const double nearest = floor(height + 0.5), rest = height - nearest;
+        const double nearest = Instructions::round_down(height + 0.5), rest = height - nearest;
         const double length = sqrt(metric.square(ray.direction)) * fabs(1 / direction);
         const double sign = rise < 0 ? -1 : 1;
         at[i] = sign * rest, slope[i] = fabs(rise);
@@ -100,7 +100,7 @@ struct Upright<Siddon> {
     void cut(Span rows, double s, T extent, int* cells, T* before, T* after) const {
       const int low = below, high = above;
       for (int i = rows.begin; i < rows.end; ++i) {
-        const double height = mad(s, slope[i], at[i]), cell = floor(height);
+        const double height = mad(s, slope[i], at[i]), cell = Instructions::round_down(height);
         const T length = extent * unit[i], last = lesser(T(height - cell) * per_slice[i], length);
         cells[i] = clamp(face[i] + (int(cell) ^ flip[i]), low, high);
         before[i] = length - last, after[i] = last;
@@ -111,7 +111,7 @@ struct Upright<Siddon> {
   template <class T>
   static constexpr double LARGEST = std::numeric_limits<T>::max();
 
-  template <class T, class Visit>
+  template <class T, class Instructions, class Visit>
   static void walk(const Fan& fan, Span rows, Box<Long> box, const Grid& g, Visit visit) {
     const Ray<double> ray = fan.ray(0);
     Vec<double> o = ray.origin, d = ray.direction;
@@ -127,7 +127,7 @@ struct Upright<Siddon> {
     }
     if (!(begin < stop)) return;
 
-    const Heights<T> heights(fan, rows.rounded(), o.x, d.x, box.z, g.exact);
+    const Heights<T, Instructions> heights(fan, rows.rounded(), o.x, d.x, box.z, g.exact);
     const double steepest = greater(heights.slope[rows.begin], heights.slope[rows.end - 1]);
     constexpr int COUNT = Segments<T>::COUNT;
     Segments<T> taps;
@@ -172,7 +172,7 @@ struct Upright<Joseph> {
   template <class T>
   using Taps = Bilinear<T>;
 
-  template <class T, class Visit>
+  template <class T, class Instructions, class Visit>
   static void walk(const Fan& fan, Span rows, Box<Long> box, const Grid& g, Visit visit) {
     // A level ray through the box finds the samples that any of the rays may need.
     Ray<double> level = fan.ray(0);
@@ -205,7 +205,8 @@ struct Upright<Joseph> {
       const Span inside = fan.between_heights(rows, t, low + 0.5, high + 0.5);
       const Span wider = inside.rounded();
       for (int i = wider.begin; i < wider.end; ++i) {
-        taps.set_along(i, mad<double>(k, step[i], at[i]), unit[i], low, high);
+        taps.template set_along<Instructions>(i, mad<double>(k, step[i], at[i]), unit[i], low,
+                                              high);
       }
       taps.set_across(p.y, lit, box.y, slab * box.x.stride);
       visit(taps, inside);
@@ -221,7 +222,7 @@ struct Upright<VoxelDriven> {
   using Taps = Bilinear<T>;
 
   // The run's first voxel is centred on `point`. The panel's columns are `stride` elements apart.
-  template <class T, class Visit>
+  template <class T, class Instructions, class Visit>
   static void walk(const Pose<double>& pose, Vec<double> point, Span slices, const Grid& g,
                    Long stride, Visit visit) {
     const double scale = pose.scale(point), depth = pose.depth(point);
@@ -239,7 +240,9 @@ struct Upright<VoxelDriven> {
     const Span inside = slices.within(v, step, -1, high), wider = inside.rounded();
     if (inside.is_empty()) return;
     Bilinear<T> taps;
-    for (int i = wider.begin; i < wider.end; ++i) taps.set_along(i, v + i * step, 1, -1, high);
+    for (int i = wider.begin; i < wider.end; ++i) {
+      taps.template set_along<Instructions>(i, v + i * step, 1, -1, high);
+    }
     taps.set_across(u, 1 / (depth * depth), {0, g.nu, stride}, 0);
     visit(taps, inside);
   }

@@ -95,9 +95,10 @@ struct Bilinear {
   }
 
   // Chooses the taps of element i. The cells `low` and `high` are the padding.
+  template <class Instructions>
   void set_along(int i, double position, T scale, double low, double high) {
     position = clamp(position, low, high);
-    const double cell = floor(position);
+    const double cell = Instructions::round_down(position);
     const T fraction = T(position - cell);
     lower[i] = int(cell), upper[i] = int(cell) + (fraction > 0);
     lower_weight[i] = (1 - fraction) * scale, upper_weight[i] = fraction * scale;
