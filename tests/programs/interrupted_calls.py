@@ -20,6 +20,7 @@ from torch_tigre._models import FDK, INTERPOLATED, SIDDON, Model
 
 THREADS = int(sys.argv[1])
 CPU_BACK_END = str(Path(backends.__file__).parent / "cpu")
+DRIVERS_CALLERS = "apply", "pose_gradient", "pose_tangent", "_run_rays"
 
 
 def calls_of(model: Model, pixels: int, views: int) -> dict[str, Callable[[], object]]:
@@ -63,13 +64,13 @@ def ray_list_calls() -> dict[str, Callable[[], object]]:
 
 
 def press_ctrl_c(times: list[float]) -> None:
-    """Wait until the main thread has stayed at one call in the CPU back end for a while."""
+    """Wait until the main thread has stayed in one call of a compiled driver for a while."""
     before = None
     while True:
         time.sleep(0.15)
         frame = sys._current_frames()[threading.main_thread().ident]
-        place = frame.f_code.co_filename, frame.f_lasti
-        if place == before and place[0].startswith(CPU_BACK_END):
+        place = frame.f_code.co_name, frame.f_lasti
+        if place == before and place[0] in DRIVERS_CALLERS:
             break
         before = place
     times.append(time.process_time())
