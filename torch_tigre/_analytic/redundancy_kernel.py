@@ -22,7 +22,7 @@ def serves(scan: Scan, wang: bool | None) -> bool:
         and is_unobserved(vectors)
         and not vectors.requires_grad
         and vectors.numel() > 0
-        and scan.views <= SOURCE.tiles["MOST_VIEWS"]
+        and scan.views <= SOURCE.tile()["MOST_VIEWS"]
     )
 
 
@@ -30,7 +30,7 @@ def shares(vectors: torch.Tensor, fan: torch.Tensor, parker: bool | None) -> tor
     """(..., views, nu), from float64 `vectors` of (..., views, VIEW) and `fan` of (1, nu)."""
     views, columns, device = vectors.shape[-2], fan.shape[-1], vectors.get_device()
     result = vectors.new_empty(*vectors.shape[:-1], columns)
-    blocks = vectors.numel() // (views * VIEW) * -(-views // SOURCE.tiles["VIEWS"])
+    blocks = vectors.numel() // (views * VIEW) * -(-views // SOURCE.tile()["VIEWS"])
     numbers = map(np.int32, (views, columns, -1 if parker is None else parker))
     arguments = vectors.contiguous(), fan.contiguous(), result, *numbers
     with on_device(device):

@@ -50,10 +50,7 @@ class Job:
         self.given, self.model, self.prefilter = scan, operator.model, operator.prefilter
         self.scan = self.prefilter.backprojection(scan) if self.prefilter else scan
         self.batch, self.dtype, self.device, self.for_poses = batch, dtype, device, for_poses
-        self.family: cuda.Family | None = None  # on the CPU, and for the poses' gradient
-        if device.type == "cuda" and not for_poses:
-            shared = launch.limits(device.index).shared
-            self.family = cuda.family_of(self.scan, self.model, dtype, shared)
+        self.shared = launch.limits(device.index).shared if device.type == "cuda" else 0
 
     def memory(self, items: int, slices: int, lines: int) -> int:
         """A bound on the bytes held at once, for bands of `lines` rows over all their views."""
@@ -75,9 +72,9 @@ class Job:
         return max(sum(_allocated(n * self.dtype.itemsize) for n in held + o) for o in others)
 
     def _workspace(self, to_volume: bool, size: Size) -> list[int]:
-        if self.family is None:
+        if self.device.type != "cuda":
             return cpu.workspace(size.items, size.slab, size.band)
-        return self.family.workspace(self.model, to_volume, size)
+        return cuda.workspace(self.scan, self.model, self.dtype, self.shared, to_volume, size)
 
     def slabs(self, max_memory: int | None) -> list[Slab]:
         """Those that some ray sees."""
@@ -103,7 +100,12 @@ class Job:
         return [Slab(i, *cut) for i in _runs(self.batch, items) for cut in cuts if cut[1]]
 
     def _parts(self, slices: slice, lines: int) -> list[Part]:
-        if self.family is planar:  # its kernels take a row for each slice
+        may_be_tuned = self.device.type == "cuda" and not self.for_poses
+        if (
+            may_be_tuned
+            and cuda.family_of(self.scan, self.model, self.dtype, self.shared) is planar
+        ):
+            # Its kernels take a row for each slice.
             first, end = (np.full(self.scan.views, n) for n in (slices.start, slices.stop))
         else:
             first, end = bands.rows_seen(self.scan, self.model, slices)

@@ -41,7 +41,7 @@ class Source:
         Source.every.append(self)
 
     @functools.cache  # noqa: B019, as every source lives as long as the process
-    def tile(self, width: int) -> dict[str, int]:
+    def tile(self, width: int = 1) -> dict[str, int]:
         return {name: n if isinstance(n, int) else n[width] for name, n in self.tiles.items()}
 
     def variants(self) -> Iterator[Constants]:

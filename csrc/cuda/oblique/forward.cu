@@ -11,8 +11,8 @@ using namespace tt;
 using Voxel = Items<WIDTH + PAIRS>;
 
 // Steps that are unrolled, and blocks of 256 threads a multiprocessor.
-constexpr int AT_ONCE = WIDTH > 2 ? 1 : MODEL == SIDDON ? 2 : (MODEL == JOSEPH ? 4 : 8) / WIDTH;
-constexpr int RESIDENT = BLOCKS ? BLOCKS : MODEL == SIDDON ? (WIDTH > 1 ? 6 : 8) : MODEL == JOSEPH && WIDTH == 1 ? 5 : 4;
+[[maybe_unused]] constexpr int AT_ONCE = WIDTH > 2 ? 1 : MODEL == SIDDON ? 2 : (MODEL == JOSEPH ? 4 : 8) / WIDTH;
+constexpr int RESIDENT = MODEL == SIDDON ? (WIDTH > 1 ? 6 : 8) : MODEL == JOSEPH && WIDTH == 1 ? 5 : 4;
 
 #if MODEL == SIDDON
 // One axis, mirrored so that the ray only rises along it. Faces count from the ray's origin.

@@ -3,8 +3,7 @@
 //
 // A block owns 16 x 16 cells. Each of its eight warps copies its shadow on one view into shared
 // memory, while all take the eight views before. A thread owns four cells of a whole group of
-// images in every fourth view: the quarters of a warp add up at the end. Rays are
-// [group][view][pack][u], and [u][pack] in a tile.
+// images in every fourth view: the quarters of a warp add up at the end. A tile is [u][pack].
 #include "../staging.h"
 #include "views.h"
 
@@ -12,19 +11,34 @@ using namespace tt;
 
 constexpr int ROUND = 64;  // views that are prepared at a time
 
+// One walk of one group, in a copy of the projections: its rays' records if the model has any, and
+// then their packs as [pack][u].
+template <class Float>
+struct Row {
+  Float *records, *packs;
+
+  TT_INLINE Row(Float* copy, unsigned place, int walk, const Grid& g) {
+    const int before = MODEL == FDK ? 0 : 4 * g.nu, floats = before + 4 * ceil_div(WIDTH * g.nu, 4);
+    records = copy + (Long(place) * g.views + walk) * floats, packs = records + before;
+  }
+
+  TT_INLINE Float* pack(int p, int u, const Grid& g) const { return packs + (p * g.nu + u) * PACK; }
+};
+
 // A thread owns a ray, and multiplies it by what a weight of 1 stands for.
-extern "C" __global__ void interleave_rays(const float* __restrict__ projections, Pack* rays,
-                                           const Pose<float>* __restrict__ poses, Grid g,
+extern "C" __global__ void interleave_rays(const float* __restrict__ projections, float* rays, const Pose<float>* __restrict__ poses, const View* __restrict__ views, Grid g,
                                            Sharing sharing) {
   Digits block;
   const int u = block.next(ceil_div(g.nu, blockDim.x)) * blockDim.x + threadIdx.x;
   const int walk = block.next(g.views);
   if (u >= g.nu) return;
   const Group group(sharing, block.rest);
+  const Row<float> copy(rays, block.rest, walk, g);
 #if MODEL == FDK
   const float unit = 1;
 #else
   const float unit = Walk::unit(ray_of(poses[group.first_walk + walk], g, u, 0), g);
+  reinterpret_cast<Record*>(copy.records)[u] = Record(views[group.first_walk + walk], g, u);
 #endif
   for (int p = 0; p < PACKS; ++p) {
     Pack pack;
@@ -32,43 +46,36 @@ extern "C" __global__ void interleave_rays(const float* __restrict__ projections
       const Long row = row_of(group, poses, g, walk, p * PACK + k);
       pack.item[k] = row < 0 ? 0 : projections[row + u];
     }
-    rays[((Long(block.rest) * g.views + walk) * PACKS + p) * g.nu + u] = pack.times(unit);
+    *reinterpret_cast<Pack*>(copy.pack(p, u, g)) = pack.times(unit);
   }
 }
 
-TT_INLINE void stage(const Local& view, const Pack* row, Pack* tile, const Grid& g) {
-  const int first = view.window.first, count = view.window.size;
-  row = settled(row);
+TT_INLINE void stage(const Window& window, Row<const float> row, Pack* tile, const Grid& g) {
+  const int first = window.first, count = window.size;
+  row.packs = settled(row.packs);
 #pragma unroll 1
   for (int at = threadIdx.x % 32; at < count; at += 32) {
-    const bool inside = unsigned(first + at) < g.nu;
+    const int u = clamp(first + at, 0, g.nu - 1);  // beyond the panel are zeros on the last ray
     for (int p = 0; p < PACKS; ++p) {
-      copy_or_clear<PACK>(tile[at * PITCH + p].item, row[p * g.nu + (inside ? first + at : 0)].item,
-                          inside);
+      copy_or_clear<PACK>(tile[at * PITCH + p].item, row.pack(p, u, g), u == first + at);
     }
-    view.prepare(first + at, g, tile + at * PITCH);
+    if (RECORD) copy_or_clear<4>(tile[(at + 1) * PITCH - RECORD].item, row.records + 4 * u, true);
   }
 }
 
 // Shared memory holds 16 tiles of `size` rays, which the caller has made large enough.
 extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
-    planar_back(const Pack* __restrict__ rays, float* volumes,
-                const Pose<float>* __restrict__ poses, const View* __restrict__ views, Grid g,
-                Sharing sharing, int size) {
+    planar_back(const float* __restrict__ rays, float* volumes,
+                const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int size) {
   extern __shared__ __align__(16) float memory[];
   __shared__ Local locals[ROUND];
   Pack* const tiles = reinterpret_cast<Pack*>(memory);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, quarter = lane / 8;
   // Each quarter of a warp keeps the sums for one of the four cells.
-#if MODEL == FDK && PAIRED
-  const Cell place = {warp % 4 * 4 + lane % 2 * 2 + quarter % 2, warp / 4 * 8 + lane / 2 % 4 + quarter / 2 * 4};
-#else
   const Cell place = {warp % 2 * 8 + lane % 4 * (APART_X > 1 ? 1 : 2) + quarter % 2 * APART_X,
                       warp / 2 * 4 + lane / 4 % 2 * (APART_Y > 1 ? 1 : 2) + quarter / 2 * APART_Y};
-#endif
   Digits block;
   const Cell square = own_square(block, g, sharing);
-  rays += Long(block.rest) * g.views * PACKS * g.nu;
 
   auto gather = [&](int quarters, Pack* kept) {
     const Cell corner = square.turned_square(16, quarters, g), own = place.turned(quarters, 16, 16);
@@ -80,7 +87,7 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
       __syncthreads();
       if (threadIdx.x < count) {
         const unsigned walk = Group(sharing, block.rest).first_walk + round + threadIdx.x;
-        locals[threadIdx.x].fill(poses[walk], views[walk],
+        locals[threadIdx.x].fill(poses[walk],
                                  voxel_centre<float>(g, corner.x, corner.y, 0), g);
       }
       for (int step = -8; step < count; step += 8) {
@@ -88,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
         __syncthreads();
         const int next = step + 8 + warp;
         if (next < count) {
-          stage(locals[next], rays + Long(round + next) * PACKS * g.nu,
+          stage(locals[next].window, Row(rays, block.rest, round + next, g),
                 tiles + next % 16 * PITCH * size, g);
         }
         for (int i = step + quarter; step >= 0 && i < min(step + 8, count); i += 4) {

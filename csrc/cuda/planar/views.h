@@ -16,17 +16,10 @@ constexpr int RECORD = MODEL == FDK ? 0 : 4 / PACK;
 constexpr int PITCH = MODEL == FDK ? PACKS | 1 : ((WIDTH + 3) / 4 + 1 | 1) * RECORD;
 
 // In the ray models the four are neighbours, which share each ray's loads. In the voxel-driven one
-// eight lanes take 4 x 4 cells at a time, whose shadow is short enough for the banks.
-constexpr int APART_X = MODEL == FDK && !PAIRED ? 4 : 1, APART_Y = MODEL == FDK ? (PAIRED ? 4 : 2) : 1;
+// eight lanes take 4 x 2 cells at a time, whose shadow is short enough for the banks.
+constexpr int APART_X = MODEL == FDK ? 4 : 1, APART_Y = MODEL == FDK ? 2 : 1;
 
 using Sums = Pack[4][PACKS];
-
-TT_INLINE void add_ray(const Pack* ray, const float* weights, Sums& sums) {
-  for (int p = 0; p < PACKS; ++p) {
-    const Pack pack = ray[p];
-    for (int cell = 0; cell < 4; ++cell) sums[cell][p].add(pack, weights[cell]);
-  }
-}
 
 #if MODEL == FDK
 using View = Pose<float>;
@@ -36,15 +29,12 @@ struct Local {
   Affine<float> scale, depth;
   float bend, middle;
 
-  TT_INLINE void fill(const Pose<float>& pose, const View&, Vec<float> start, const Grid& g) {
+  TT_INLINE void fill(const Pose<float>& pose, Vec<float> start, const Grid& g) {
     const Outlook<1> view(pose, start, g);
     scale = view.scale, depth = pose.depth.from(start);
     window = Window::bilinear<1>(view.column, scale, view.columns);
-    if (PAIRED && window.size) window.size += 1;  // a pair reads three rays, even if it needs two
     bend = pose.bend, middle = view.middle - window.first;
   }
-
-  TT_INLINE void prepare(int, const Grid&, Pack*) const {}
 
   TT_INLINE void gather(const Pack* tile, Cell own, Cell apart, Vec<float>, const Grid&,
                         Sums& sums) const {
@@ -57,20 +47,6 @@ struct Local {
     }
     if (bend != 0) {
       for (float& u : columns) u = fmaf(u - middle, Curl(u - middle, bend).column, middle);
-    }
-    const float furthest = fmaxf(fabsf(columns[1] - columns[0]), fabsf(columns[3] - columns[2]));
-    if (PAIRED && WIDTH > 4 && furthest <= 1) {  // two neighbours then lie within three rays
-      for (int cell = 0; cell < 4; cell += 2) {
-        const float first = __fadd_rd(fminf(columns[cell], columns[cell + 1]), MAGIC);
-        const Pack* rays = tile + (__float_as_int(first) - MAGIC_BITS) * PITCH;
-        for (int tap = 0; tap < 3; ++tap) {
-          for (int p = 0; p < PACKS; ++p) {
-            const Pack pack = rays[tap * PITCH + p];
-            for (int k = cell; k < cell + 2; ++k) sums[k][p].add(pack, weights[k] * hat(columns[k] - (first - (MAGIC - tap))));
-          }
-        }
-      }
-      return;
     }
     for (int cell = 0; cell < 4; ++cell) {
       const Split u(columns[cell]);
@@ -162,36 +138,27 @@ struct alignas(16) Record {
 struct Local {
   Window window;
   Affine<float> scale;
-  const View* view;
 
-  TT_INLINE void fill(const Pose<float>& pose, const View& rays, Vec<float> start, const Grid& g) {
+  TT_INLINE void fill(const Pose<float>& pose,  Vec<float> start, const Grid& g) {
     const Outlook<1> outlook(pose, start, g);
-    scale = outlook.scale, view = &rays;
+    scale = outlook.scale;
     window = Window::of<1>(outlook.column, scale, outlook.columns, {REACH + 0.5f, REACH + 0.5f, 0}, g);
-  }
-
-  // Writes the record of a ray in a tile. Far beyond its sides, a curved panel has no rays.
-  TT_INLINE void prepare(int u, const Grid& g, Pack* ray) const {
-    *reinterpret_cast<Record*>(ray + PITCH - RECORD) = Record(*view, g, clamp(u, 0, g.nu - 1));
   }
 
   TT_INLINE void gather(const Pack* tile, Cell own, Cell, Vec<float> first, const Grid& g,
                         Sums& sums) const {
     const float x = own.x + 0.5f, y = own.y + 0.5f;
     const Pack* ray = tile + ceiling(window.start.flat(x, y), reciprocal(scale.flat(x, y))) * PITCH;
-    auto take = [&](int tap) {
-      const Record record = *reinterpret_cast<const Record*>(ray + (tap + 1) * PITCH - RECORD);
+#pragma unroll 1
+    for (int left = window.taps; left > 0; --left, ray += PITCH) {
+      const Record record = *reinterpret_cast<const Record*>(ray + PITCH - RECORD);
       float weights[4];
       record.weigh(first.x + own.x, first.y + own.y, g, weights);
-      add_ray(ray + tap * PITCH, weights, sums);
-    };
-    int left = window.taps;
-    if (AHEAD > 1 && left >= AHEAD) {
-      for (int tap = 0; tap < AHEAD; ++tap) take(tap);
-      left -= AHEAD, ray += AHEAD * PITCH;
+      for (int p = 0; p < PACKS; ++p) {
+        const Pack pack = ray[p];
+        for (int cell = 0; cell < 4; ++cell) sums[cell][p].add(pack, weights[cell]);
+      }
     }
-#pragma unroll(UNROLL)
-    for (; left > 0; --left, ray += PITCH) take(0);
   }
 };
 #endif

@@ -1,7 +1,8 @@
 """The CUDA back end: chooses a family of kernels for a call, and hands the call to it.
 
-A family is a module with the four functions of `Family`. An operator and its transpose get the same
-one, since only the kernels of one family settle grazing rays alike.
+The generic family takes any call. A tuned family is a module with the four functions of `Family`.
+An operator and its transpose get the same one, since only the kernels of one family settle grazing
+rays alike.
 """
 
 import math
@@ -15,6 +16,7 @@ from ..._nvrtc import launch
 from . import generic, oblique, planar, ray_list, standing, upright
 from .bounds import Bounds, bounds_of
 from .call import Call, Size
+from .program import Draft, Program
 
 _LARGE = 1 << 22  # voxels. A pass over fewer than this takes no longer than a launch.
 
@@ -23,9 +25,9 @@ class Family(Protocol):
     def serves(self, bounds: Bounds, model: Model, shared: int) -> bool:
         """Whether it may take a scan within these bounds, if a block may have `shared` bytes."""
 
-    def to_projections(self, call: Call) -> None: ...
+    def to_projections(self, draft: Draft) -> None: ...
 
-    def to_volume(self, call: Call) -> None: ...
+    def to_volume(self, draft: Draft) -> None: ...
 
     def workspace(self, model: Model, to_volume: bool, size: Size) -> list[int]:
         """Bounds on the elements of the tensors that a call on a part makes, but for its tables."""
@@ -34,29 +36,52 @@ class Family(Protocol):
 TUNED: dict[str, Family] = {"planar": planar, "upright": upright, "oblique": oblique}  # best first
 
 
-def family_of(scan: Scan, model: Model, dtype: torch.dtype, shared: int) -> Family:
-    """The family for a scan, and for any part of it."""
-    return scan.derived(_family, model, shared) if dtype == torch.float32 else generic
+def family_of(scan: Scan, model: Model, dtype: torch.dtype, shared: int) -> Family | None:
+    """The tuned family for a scan, and for any part of it, or None for the generic one."""
+    return scan.derived(_family, model, shared) if dtype == torch.float32 else None
 
 
-def _family(scan: Scan, model: Model, shared: int) -> Family:
+def workspace(
+    scan: Scan, model: Model, dtype: torch.dtype, shared: int, to_volume: bool, size: Size
+) -> list[int]:
+    """As `Family.workspace`, for the family that takes this direction."""
+    return (_towards(to_volume, scan, model, dtype, shared) or generic).workspace(
+        model, to_volume, size
+    )
+
+
+def _towards(
+    to_volume: bool, scan: Scan, model: Model, dtype: torch.dtype, shared: int
+) -> Family | None:
+    """The voxel-driven model has no tuned forward kernel for a curved panel that is not upright.
+
+    Its weights are smooth, so its two directions may differ in their family.
+    """
+    family = family_of(scan, model, dtype, shared)
+    lacks_kernel = (
+        family is oblique and scan.layout.curved and not (model.follows_rays or to_volume)
+    )
+    return None if lacks_kernel else family
+
+
+def _family(scan: Scan, model: Model, shared: int) -> Family | None:
     (_, ny, nx), (nv, nu) = scan.volume_shape, scan.panel_shape
     # The tuned kernels count within a slice or a view in 32 bits. A slice has a margin of 2,
     # and the planar kernels keep two copies of four packs of it.
     if max((nx + 4) * (ny + 4) * 8, nu * max(nv, 4)) >= 2**31:
-        return generic
+        return None
     # They also begin with a pass over the whole volume, which few rays would not repay.
     voxels = math.prod(scan.volume_shape)
     visits = math.prod(scan.projection_shape) * max(scan.volume_shape)
     if model.follows_rays and visits <= voxels and voxels >= _LARGE:
-        return generic
+        return None
     bounds = bounds_of(scan)
-    return generic if bounds is None else bounds.derived(_first_that_serves, model, shared)
+    return None if bounds is None else bounds.derived(_first_that_serves, model, shared)
 
 
-def _first_that_serves(bounds: Bounds, model: Model, shared: int) -> Family:
+def _first_that_serves(bounds: Bounds, model: Model, shared: int) -> Family | None:
     families = (family for name, family in TUNED.items() if name in model.tuned)
-    return next((f for f in families if f.serves(bounds, model, shared)), generic)
+    return next((f for f in families if f.serves(bounds, model, shared)), None)
 
 
 def _call(
@@ -91,7 +116,7 @@ def run(
 def _standing(scan: Scan, model: Model, shared: int) -> standing.Standing | None:
     """A restated scan, if it repays the copies of the data, and those leave the kernels room."""
     found = standing.standing(scan, model)
-    if found is None or family_of(found.scan, model, torch.float32, shared) is generic:
+    if found is None or family_of(found.scan, model, torch.float32, shared) is None:
         return None
     # Beside a permuted volume, packs of it fit in 1.25 times the data only up to this ratio.
     voxels, rays = math.prod(scan.volume_shape), math.prod(scan.projection_shape)
@@ -99,9 +124,29 @@ def _standing(scan: Scan, model: Model, shared: int) -> standing.Standing | None
 
 
 def _apply(call: Call, to_volume: bool) -> None:
-    family = family_of(call.scan, call.model, call.source.dtype, call.launch.limits.shared)
-    (family.to_volume if to_volume else family.to_projections)(call)
+    shared = call.launch.limits.shared
+    family = _towards(to_volume, call.scan, call.model, call.source.dtype, shared)
+    if family is None:
+        (generic.to_volume if to_volume else generic.to_projections)(call)
+    else:
+        _program(call, family, to_volume).run(call)
     call.spoil_unusable(to_volume)
+
+
+def _program(call: Call, family: Family, to_volume: bool) -> Program:
+    """That of a whole call is kept with the bounds, which belong to one scan or to one circle."""
+    kept = {} if call.part else call.bounds.derived(_programs)
+    batch = call.scan.batch_shape, call.batch, call.is_aligned
+    key = family, to_volume, call.model, call.views, batch, call.held, call.launch.limits
+    if key not in kept:
+        draft = Draft(call)
+        (family.to_volume if to_volume else family.to_projections)(draft)
+        kept[key] = draft.program
+    return kept[key]
+
+
+def _programs(_: Bounds) -> dict[object, Program]:
+    return {}
 
 
 def pose_gradient(

@@ -146,7 +146,7 @@ def _curved_window(
         return (_change(up, sideways * math.sqrt(2), upwards) + slant) / nearest
 
     # The two panels differ by a third of the tangent's cube in angle, and by half its square as a
-    # share of the height. A block that is seen is at most its own shadow, and a tenth, off the panel.
+    # share of the height. A block that is seen is off the panel by at most 1.1 of its shadow.
     half = rows(*reach, 1)
     height = 1.2 * (np.abs(b.lift) + nv / 2 + 2 * (rows(18, slices + 2, half + 3) + half + 3))
     row_slack, column_slack = height * tangent**2 / 2, tangent**3 / (3 * b.bend)

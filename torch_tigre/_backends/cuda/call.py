@@ -12,7 +12,7 @@ from ..._models import Model
 from ..._nvrtc.launch import Launcher
 from ..._nvrtc.sources import REALS, Source
 from .. import tables
-from ..grid import narrowed, sizes
+from ..grid import Sizes, narrowed, sizes
 from .bounds import Bounds, bounds_of
 
 TRANSPOSE = Source("transpose.cu", {"REAL": REALS})
@@ -33,32 +33,25 @@ class Size(NamedTuple):
         return self.items * self.nz * self.ny * self.nx
 
 
-class Call:
-    """`source` and `target` are contiguous. Their leading axes hold `batch` items, `items` for each
-    of the `scans`. The sizes are those of the data in hand, which may be a part of the scan.
-    `held` counts the elements that the call has already taken for temporaries.
+class Task:
+    """A model on `batch` items, `items` for each of the `scans`.
+
+    The sizes are those of the data in hand, which may be a part of the scan. `held` counts the
+    elements that have already been taken for temporaries.
     """
 
-    def __init__(
-        self,
-        launch: Launcher,
-        scan: Scan,
-        part: Part | None,
-        model: Model,
-        source: torch.Tensor,
-        target: torch.Tensor,
-        held: int = 0,
-    ) -> None:
-        self.launch, self.scan, self.part, self.model = launch, scan, part, model
-        self.source, self.target, self.batch = source, target, math.prod(source.shape[:-3])
+    def __init__(self, scan: Scan, part: Part | None, model: Model, batch: int, held: int) -> None:
+        self.scan, self.part, self.model, self.batch, self.held = scan, part, model, batch, held
         self.scans = math.prod(scan.batch_shape)
-        self.items = self.batch // self.scans
-        self.sizes, self.held = sizes(scan, model, part, self.items), held
-        self.real = "double" if source.dtype == torch.float64 else "float"
+        self.items = batch // self.scans
         self.nz, self.ny, self.nx = scan.volume_shape
         self.views, self.nv, self.nu = scan.projection_shape
         if part:
             self.nz, self.views, self.nv = part.counts
+
+    @property
+    def sizes(self) -> Sizes:
+        return sizes(self.scan, self.model, self.part, self.items)
 
     @property
     def grid(self) -> np.ndarray:
@@ -70,6 +63,29 @@ class Call:
         bounds = bounds_of(self.scan)
         assert bounds is not None
         return bounds
+
+
+class Call(Task):
+    """A task with its data. `source` and `target` are contiguous, and the batch leads."""
+
+    def __init__(
+        self,
+        launch: Launcher,
+        scan: Scan,
+        part: Part | None,
+        model: Model,
+        source: torch.Tensor,
+        target: torch.Tensor,
+        held: int = 0,
+    ) -> None:
+        super().__init__(scan, part, model, math.prod(source.shape[:-3]), held)
+        self.launch, self.source, self.target = launch, source, target
+        self.real = "double" if source.dtype == torch.float64 else "float"
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether the source can be read 16 bytes at a time."""
+        return self.source.data_ptr() % 16 == 0
 
     def poses(self) -> torch.Tensor:
         return self._table(0)

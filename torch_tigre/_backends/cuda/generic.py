@@ -9,7 +9,6 @@ import torch
 from ..._models import MODELS, RAY_MODELS, Model
 from ..._nvrtc.sources import REALS, Constants, Source
 from .. import tables
-from .bounds import Bounds
 from .call import TRANSPOSE, Call, Size, power_of_two, tiles
 
 _EVERY = tuple(MODELS.values())
@@ -53,10 +52,6 @@ def _spread(call: Call) -> Spread:
     pieces = max(pieces, 4 if visits < _DENSE else 1)
     pieces = 1 if call.part else max(1, min(pieces, _MOST_PIECES, longest // _SHORTEST_PIECE))
     return Spread(visits >= _VISITS_FOR_COLUMNS or call.nz == 1, power_of_two(pieces + 1) // 2)
-
-
-def serves(bounds: Bounds, model: Model, shared: int) -> bool:
-    return True
 
 
 def to_projections(call: Call) -> None:

@@ -3,15 +3,15 @@
 import math
 
 import numpy as np
-import torch
 
 from ..._models import FDK, INTERPOLATED, JOSEPH, RAY_MODELS, SIDDON, Model
 from ..._nvrtc.sources import Constants, Source
 from ..symmetry import TURNS
-from . import generic, packing, sharing
+from . import packing, sharing
 from .bounds import Bounds, is_upright, window
-from .call import Call, Size, power_of_two, tiles
+from .call import Size, power_of_two, tiles
 from .packing import Margins
+from .program import SOURCE, TARGET, Draft, Operand
 from .sharing import WIDTHS, Abilities, Pass
 
 
@@ -26,7 +26,7 @@ _DEPTHS = {1: (4, 16, 32), 2: (16,), 4: (8, 16)}  # slices that a block of voxel
 FORWARD = Source(
     "oblique/forward.cu",
     _CHOICES,
-    {"ROWS": 16, "PIXELS": {1: 128, 2: 64, 4: 64}, "VIEWS": {1: 2, 2: 4, 4: 4}, "SWEEP": 4, "BLOCKS": 0},
+    {"ROWS": 16, "PIXELS": {1: 128, 2: 64, 4: 64}, "VIEWS": {1: 2, 2: 4, 4: 4}, "SWEEP": 4},
     _is_needed,
 )
 BACK = Source("oblique/back.cu", _CHOICES, {"SLICES": 8, "BLOCKS": {1: 4, 2: 3, 4: 3}}, _is_needed)
@@ -70,7 +70,7 @@ def is_compact(shape: tuple[int, ...]) -> bool:
 
 def _shadow(bounds: Bounds, model: Model) -> tuple[int, int]:
     """The most rows that a block of oblique/back.cu sees, and the greatest pitch of those rows."""
-    rows, columns = window(bounds, BACK.tile(1)["SLICES"], model.reach, model.reach + 0.5)
+    rows, columns = window(bounds, BACK.tile()["SLICES"], model.reach, model.reach + 0.5)
     return rows, columns + 7
 
 
@@ -100,102 +100,100 @@ def _voxel_tile(bounds: Bounds, width: int, slices: int) -> tuple[int, int, int]
     return pitch, size, 8 * width * size
 
 
-def _fills_gpu_with_turns(call: Call) -> bool:
+def _fills_gpu_with_turns(draft: Draft) -> bool:
     """Whether a quadrant of the volume has a block of 16 x 16 x 8 voxels for each processor."""
-    blocks = call.batch * tiles((call.nx, 32), (call.ny, 32), (call.nz, 8))
-    return blocks >= call.launch.limits.processors
+    blocks = draft.batch * tiles((draft.nx, 32), (draft.ny, 32), (draft.nz, 8))
+    return blocks >= draft.limits.processors
 
 
-def _passes(call: Call) -> tuple[Pass, ...]:
+def _passes(draft: Draft) -> tuple[Pass, ...]:
     """Both directions get the same, so that they walk the very same rays."""
-    may_turn = _fills_gpu_with_turns(call) and packing.has_room_for_turns(call, RAY_MARGINS)
-    return sharing.passes(call, call.items, _ABILITIES, may_turn)
+    may_turn = _fills_gpu_with_turns(draft) and packing.has_room_for_turns(draft, RAY_MARGINS)
+    return sharing.passes(draft, draft.items, _ABILITIES, may_turn)
 
 
-def to_projections(call: Call) -> None:
-    if call.scan.layout.curved and not call.model.follows_rays:
-        return generic.to_projections(call)
-    for one in _passes(call):
-        (project_rays if call.model.follows_rays else _project_voxels)(call, one)
+def to_projections(draft: Draft) -> None:
+    for one in _passes(draft):
+        (project_rays if draft.model.follows_rays else _project_voxels)(draft, one)
 
 
-def to_volume(call: Call) -> None:
-    if not call.model.follows_rays:
-        return backproject_voxels(call)
-    for one in _passes(call):
-        _backproject_rays(call, one)
+def to_volume(draft: Draft) -> None:
+    if not draft.model.follows_rays:
+        return backproject_voxels(draft)
+    for one in _passes(draft):
+        _backproject_rays(draft, one)
 
 
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
     return [] if to_volume else [RAY_MARGINS.workspace(size, 2 if model is INTERPOLATED else 1)]
 
 
-def project_rays(call: Call, one: Pass) -> None:
-    poses = sharing.poses(call, one)
-    launch_rays(call, one, FORWARD, "oblique_forward", poses, _constants(call, one))
+def project_rays(draft: Draft, one: Pass) -> None:
+    poses = sharing.poses(draft, one)
+    launch_rays(draft, one, FORWARD, "oblique_forward", poses, _constants(draft, one))
 
 
 def launch_rays(
-    call: Call, one: Pass, source: Source, name: str, table: torch.Tensor, constants: Constants
+    draft: Draft, one: Pass, source: Source, name: str, table: Operand, constants: Constants
 ) -> None:
     """Runs a kernel that is built on csrc/cuda/rays.h."""
     rows, pixels, views, sweep, *_ = source.tile(one.width).values()
-    rows = min(rows, power_of_two(call.nv))
+    rows = min(rows, power_of_two(draft.nv))
     threads = rows, pixels // rows, views
-    blocks = sweep * tiles((call.nv, rows), (call.nu, threads[1]), (one.walks, views * sweep))
-    pairs = call.model is INTERPOLATED and one.width == 1
-    for packs, piece, pitch in packing.slabs(call, one, RAY_MARGINS, pairs):
-        arguments = packs, call.target, table, piece.grid, piece.sharing, pitch
-        call.launch(source, name, piece.groups * blocks, threads, arguments, constants)
+    blocks = sweep * tiles((draft.nv, rows), (draft.nu, threads[1]), (one.walks, views * sweep))
+    pairs = draft.model is INTERPOLATED and one.width == 1
+    for packs, piece, pitch in packing.slabs(draft, one, RAY_MARGINS, pairs):
+        arguments = packs, TARGET, table, piece.grid, piece.sharing, pitch
+        draft.launch(source, name, piece.groups * blocks, threads, arguments, constants)
 
 
-def _backproject_rays(call: Call, one: Pass) -> None:
-    each = _ray_bytes(call.model, one.width)
-    rows, pitch = call.bounds.derived(_shadow, call.model)
-    most = min(_RAY_TILE, call.launch.limits.shared) // (each * pitch)
+def _backproject_rays(draft: Draft, one: Pass) -> None:
+    each = _ray_bytes(draft.model, one.width)
+    rows, pitch = draft.bounds.derived(_shadow, draft.model)
+    most = min(_RAY_TILE, draft.limits.shared) // (each * pitch)
     rays = pitch * min(rows, max(most, tiles((rows, 8))))
-    (nx, ny), piece = one.sector(call.nx, call.ny), packing.whole(call, one)
-    blocks = piece.groups * tiles((nx, 16), (ny, 16), (call.nz, BACK.tile(one.width)["SLICES"]))
-    tables = sharing.poses(call, one), piece.grid, piece.sharing
-    arguments = call.source, call.target, *tables, np.int32(rays)
-    constants = _constants(call, one)
-    call.launch(BACK, "oblique_back", blocks, (256,), arguments, constants, rays * each)
+    (nx, ny), piece = one.sector(draft.nx, draft.ny), packing.whole(draft, one)
+    blocks = piece.groups * tiles((nx, 16), (ny, 16), (draft.nz, BACK.tile(one.width)["SLICES"]))
+    tables = sharing.poses(draft, one), piece.grid, piece.sharing
+    arguments = SOURCE, TARGET, *tables, np.int32(rays)
+    constants = _constants(draft, one)
+    draft.launch(BACK, "oblique_back", blocks, (256,), arguments, constants, rays * each)
 
 
-def _project_voxels(call: Call, one: Pass) -> None:
+def _project_voxels(draft: Draft, one: Pass) -> None:
     rows, columns, sweep = VOXEL_FORWARD.tile(one.width).values()
-    lanes = min(16, power_of_two(tiles((call.nv, rows))))
-    patches = (call.nv, rows * lanes), (call.nu, columns * 128 // lanes), (one.walks, 2 * sweep)
+    lanes = min(16, power_of_two(tiles((draft.nv, rows))))
+    patches = (draft.nv, rows * lanes), (draft.nu, columns * 128 // lanes), (one.walks, 2 * sweep)
     blocks, threads = sweep * tiles(*patches), (lanes, 128 // lanes, 2)
-    poses, constants = sharing.poses(call, one), {"WIDTH": one.width}
-    for packs, piece, pitch in packing.slabs(call, one, _VOXEL_MARGINS):
-        arguments = packs, call.target, poses, piece.grid, piece.sharing, pitch
+    poses, constants = sharing.poses(draft, one), {"WIDTH": one.width}
+    for packs, piece, pitch in packing.slabs(draft, one, _VOXEL_MARGINS):
+        arguments = packs, TARGET, poses, piece.grid, piece.sharing, pitch
         launch = "voxel_oblique", piece.groups * blocks, threads, arguments, constants
-        call.launch(VOXEL_FORWARD, *launch)
+        draft.launch(VOXEL_FORWARD, *launch)
 
 
-def backproject_voxels(call: Call) -> None:
+def backproject_voxels(draft: Draft) -> None:
     """This model's weights are smooth, so its passes need not be those of its transpose."""
-    bounds, limits = call.bounds, call.launch.limits
+    bounds, limits = draft.bounds, draft.limits
     abilities = bounds.derived(_voxel_abilities, limits.shared)
     upright = int(bounds.derived(is_upright, FDK))
-    is_aligned = not (bounds.derived(_residue) % 4 or call.nu % 4 or call.source.data_ptr() % 16)
+    is_aligned = not (bounds.derived(_residue) % 4 or draft.nu % 4) and draft.is_aligned
     kind, threads = {"UPRIGHT": upright, "VECTOR": 4 if is_aligned else 1}, (512 >> upright,)
-    for one in sharing.passes(call, call.items, abilities, _fills_gpu_with_turns(call)):
-        (nx, ny), piece = one.sector(call.nx, call.ny), packing.whole(call, one)
+    for one in sharing.passes(draft, draft.items, abilities, _fills_gpu_with_turns(draft)):
+        (nx, ny), piece = one.sector(draft.nx, draft.ny), packing.whole(draft, one)
         columns = piece.groups * tiles((nx, 16), (ny, 16))
-        quickest = bounds.derived(_quickest_tile, one.width, columns, call.nz, *limits)
+        quickest = bounds.derived(_quickest_tile, one.width, columns, draft.nz, *limits)
         slices, *sizes, shared = quickest
-        tables = sharing.poses(call, one), piece.grid, piece.sharing
-        arguments = call.source, call.target, *tables, *map(np.int32, sizes)
-        blocks = columns * tiles((call.nz, slices))
+        tables = sharing.poses(draft, one), piece.grid, piece.sharing
+        arguments = SOURCE, TARGET, *tables, *map(np.int32, sizes)
+        blocks = columns * tiles((draft.nz, slices))
         constants = {"WIDTH": one.width, "SLICES": slices, **kind}
-        call.launch(VOXEL_BACK, "voxel_back", blocks, threads, arguments, constants, shared)
+        draft.launch(VOXEL_BACK, "voxel_back", blocks, threads, arguments, constants, shared)
 
 
-def _constants(call: Call, one: Pass) -> Constants:
-    parallel = int(call.model is SIDDON and call.scan.layout.parallel)
-    return {"MODEL": call.model, "PARALLEL": parallel, "WIDTH": one.width}
+def _constants(draft: Draft, one: Pass) -> Constants:
+    parallel = int(draft.model is SIDDON and draft.scan.layout.parallel)
+    return {"MODEL": draft.model, "PARALLEL": parallel, "WIDTH": one.width}
 
 
 def _voxel_abilities(bounds: Bounds, shared: int) -> Abilities:
@@ -211,10 +209,10 @@ def _quickest_tile(
     """The slices a block that finish soonest, followed by their `_voxel_tile`."""
 
     def duration(slices: int, pitch: int, size: int, memory: int) -> float:
-        """A fit to times on an H100, in which a block's set-up costs as much as six slices."""
+        """A fit to times on an H100, in which a block's set-up costs as much as five slices."""
         blocks = max(columns * tiles((nz, slices)), 3 * processors)
-        crowding = max(1, 2.2 * memory / shared)  # large tiles leave room for few blocks
-        return blocks * (slices + 6 / width) * crowding
+        crowding = max(1, 1.5 * memory / shared)  # large tiles leave room for few blocks
+        return blocks * (slices + 5) * crowding
 
     options = [(slices, *_voxel_tile(bounds, width, slices)) for slices in _DEPTHS[width]]
     return min((o for o in options if o[3] <= shared), key=lambda o: duration(*o))

@@ -4,17 +4,16 @@ A pack holds one number of each lane. Four turns of a volume take four times its
 copy is made in slabs of slices, whose projections are added up.
 """
 
-import functools
-import struct
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from ..._nvrtc.sources import Source
 from ..grid import narrowed
-from .call import Call, Size, tiles
+from .call import Size, tiles
+from .program import SOURCE, Draft, Operand
 from .sharing import WIDTHS, Pass, sharing
 
 PACK = Source("pack.cu", {"WIDTH": WIDTHS})
@@ -55,12 +54,12 @@ class Piece(NamedTuple):
     sharing: np.ndarray
 
 
-def room(call: Call) -> int:
+def room(draft: Draft) -> int:
     """The floats that a copy may take."""
-    volumes, rays = call.nz * call.ny * call.nx, call.views * call.nv * call.nu
-    floats = int(_SHARE * call.batch * (volumes + rays)) - call.held
-    if not call.model.follows_rays:  # in `fdk` the projections are themselves a temporary
-        floats = max(floats - call.batch * rays, min(floats, _FILTER_ROOM))
+    volumes, rays = draft.nz * draft.ny * draft.nx, draft.views * draft.nv * draft.nu
+    floats = int(_SHARE * draft.batch * (volumes + rays)) - draft.held
+    if not draft.model.follows_rays:  # in `fdk` the projections are themselves a temporary
+        floats = max(floats - draft.batch * rays, min(floats, _FILTER_ROOM))
     return max(floats, _LEAST_ROOM)
 
 
@@ -69,99 +68,75 @@ def most_room(size: Size) -> int:
     return max(int(_SHARE * (size.slab + size.band)), _LEAST_ROOM)
 
 
-def has_room_for_turns(call: Call, margins: Margins) -> bool:
-    thinnest = margins.pitch(min(call.nz, _THINNEST))
-    return max(WIDTHS) * margins.columns(call.ny, call.nx) * thinnest <= room(call)
+def has_room_for_turns(draft: Draft, margins: Margins) -> bool:
+    thinnest = margins.pitch(min(draft.nz, _THINNEST))
+    return max(WIDTHS) * margins.columns(draft.ny, draft.nx) * thinnest <= room(draft)
 
 
-def whole(call: Call, one: Pass) -> Piece:
+def whole(draft: Draft, one: Pass) -> Piece:
     """All of a pass towards the volumes, for kernels that need no copy."""
-    grid = narrowed(call.sizes, one.walks)
-    return Piece(call.scans * one.groups, one.walks, grid, sharing(one, one.adds))
+    grid = narrowed(draft.sizes, one.walks)
+    return Piece(draft.scans * one.groups, one.walks, grid, sharing(one, one.adds))
 
 
 def slabs(
-    call: Call, one: Pass, margins: Margins, pairs: bool = False
-) -> Iterator[tuple[torch.Tensor, Piece, np.int32]]:
+    draft: Draft, one: Pass, margins: Margins, pairs: bool = False
+) -> Iterator[tuple[Operand, Piece, np.int32]]:
     """Packs the volumes by csrc/cuda/pack.cu, and yields each piece's packs and their pitch.
 
     With `pairs`, the pass has one lane, and a pack holds a voxel and the one above it.
     """
-    lanes, shape = 2 if pairs else one.width, (call.nz, call.ny, call.nx)
-    floats, cuts = _slabs(one, call.scans, shape, margins, lanes, room(call))
-    packs = call.source.new_empty(floats)
-    for groups, first_slice, slices, pitch, blocks, padding, shared in cuts:
-        grid = narrowed(call.sizes, one.walks, first_slice, slices)
-        copy = call.source, packs, grid, shared, padding
-        call.launch(PACK, "pack_volumes", blocks, (256,), copy, {"WIDTH": lanes})
-        yield packs, Piece(groups, one.walks, grid, shared), pitch
-
-
-class _Slab(NamedTuple):
-    groups: int
-    first_slice: int
-    slices: int
-    pitch: np.int32
-    blocks: int
-    padding: np.ndarray
-    sharing: np.ndarray
-
-
-@functools.lru_cache(maxsize=256)
-def _slabs(
-    one: Pass, scans: int, shape: tuple[int, int, int], margins: Margins, lanes: int, floats: int
-) -> tuple[int, list[_Slab]]:
-    """The size of the copy, and the pieces that take turns in it."""
-    nz, ny, nx = shape
+    lanes, (nz, ny, nx) = 2 if pairs else one.width, (draft.nz, draft.ny, draft.nx)
     columns, thickness = margins.columns(ny, nx), nz
-    roomy = max(floats // (lanes * columns), margins.pitch(_THINNEST))
+    roomy = max(room(draft) // (lanes * columns), margins.pitch(_THINNEST))
     most = min(roomy, (2**31 - 1) // columns)  # the kernels count packs in 32 bits
     while margins.pitch(thickness) > most:
         thickness = min(thickness - 1, most)
-    thickness = tiles((nz, tiles((nz, thickness))))  # as many slabs, but even ones
-    each = lanes * columns * margins.pitch(thickness)
+    slabs = _runs(nz, thickness)
+    each = lanes * columns * margins.pitch(slabs[0][1])
+    runs = _runs(draft.scans * one.groups, room(draft) // each)
+    packs = draft.workspace(runs[0][1] * each)
 
-    cuts, runs = [], _runs(scans * one.groups, floats // each)
     covered = one.sector(nx, ny) if one.width * one.step == 4 else (nx, ny)
     across, down = (
         (margins.sides > 0) + tiles((n + margins.sides * (n == whole), 8))
         for n, whole in zip(covered, (nx, ny), strict=True)
     )
-    for first_group, groups in runs:
-        for first, slices in _runs(nz, thickness):
-            pitch = margins.pitch(slices)
-            sizes = margins.sides, margins.ends, pitch, first, nz, across, down
-            padding = struct.pack("8i", *sizes, lanes > one.width)
-            blocks = groups * across * down * tiles((pitch, 64 // lanes))
-            structs = np.frombuffer(padding, "V32"), sharing(one, first > 0, first_group)
-            cuts.append(_Slab(groups, first, slices, np.int32(pitch), blocks, *structs))
-    return runs[0][1] * each, cuts
+    for (first_group, groups), (first, slices) in itertools.product(runs, slabs):
+        pitch, grid = margins.pitch(slices), narrowed(draft.sizes, one.walks, first, slices)
+        piece = Piece(groups, one.walks, grid, sharing(one, first > 0, first_group))
+        numbers = margins.sides, margins.ends, pitch, first, nz, across, down, pairs
+        padding = np.array(numbers, np.int32).view("V32")
+        blocks = groups * across * down * tiles((pitch, 64 // lanes))
+        copy = SOURCE, packs, grid, piece.sharing, padding
+        draft.launch(PACK, "pack_volumes", blocks, (256,), copy, {"WIDTH": lanes})
+        yield packs, piece, np.int32(pitch)
 
 
-def runs_of_groups(call: Call, one: Pass, floats: int) -> tuple[torch.Tensor, list[Piece]]:
+def runs_of_groups(draft: Draft, one: Pass, floats: int) -> tuple[Operand, list[Piece]]:
     """Memory for a copy of the volumes that takes `floats` a group, and the pieces that use it."""
-    runs = _runs(call.scans * one.groups, room(call) // floats)
-    grid = narrowed(call.sizes, one.walks)
+    runs = _runs(draft.scans * one.groups, room(draft) // floats)
+    grid = narrowed(draft.sizes, one.walks)
     pieces = [Piece(groups, one.walks, grid, sharing(one, False, first)) for first, groups in runs]
-    return call.source.new_empty(runs[0][1] * floats), pieces
+    return draft.workspace(runs[0][1] * floats), pieces
 
 
-def runs_of_walks(call: Call, one: Pass, rays: int) -> tuple[torch.Tensor, list[Piece]]:
-    """Likewise for a copy of the projections, which has `rays` packs in each walk of a group."""
-    fitting = room(call) // (one.width * rays)
-    group_runs = _runs(call.scans * one.groups, fitting // one.walks)
-    walk_runs = _runs(one.walks, min(fitting, (2**31 - 1) // rays))  # which count in 32 bits
+def runs_of_walks(draft: Draft, one: Pass, floats: int) -> tuple[Operand, list[Piece]]:
+    """Likewise for a copy of the projections, which takes `floats` for each walk of a group."""
+    fitting = room(draft) // floats
+    group_runs = _runs(draft.scans * one.groups, fitting // one.walks)
+    walk_runs = _runs(one.walks, min(fitting, (2**31 - 1) // floats))  # counted in 32 bits
     pieces = [
         Piece(
             groups,
             walks,
-            narrowed(call.sizes, walks),
+            narrowed(draft.sizes, walks),
             sharing(one, one.adds or first_walk > 0, first_group, first_walk),
         )
         for first_group, groups in group_runs
         for first_walk, walks in walk_runs
     ]
-    return call.source.new_empty(pieces[0].groups * pieces[0].walks * one.width * rays), pieces
+    return draft.workspace(pieces[0].groups * pieces[0].walks * floats), pieces
 
 
 def _runs(count: int, most: int) -> list[tuple[int, int]]:

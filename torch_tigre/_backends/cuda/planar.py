@@ -7,7 +7,8 @@ from ..._nvrtc.sources import Source
 from ..symmetry import Turns
 from . import packing, sharing
 from .bounds import Bounds, is_upright, window
-from .call import Call, Size, tiles
+from .call import Size, tiles
+from .program import SOURCE, TARGET, Draft
 from .sharing import Abilities, Pass
 
 _WIDTHS = (1, 4, 8, 16)  # images that share one walk
@@ -17,7 +18,7 @@ FORWARD = Source(
     _CHOICES,
     {"RUNS": 1, "VIEWS": 4, "SWEEP": 8, "BLOCKS": 4},
 )
-BACK = Source("planar/back.cu", _CHOICES, {"PAIRED": 0, "AHEAD": 1, "UNROLL": 1})
+BACK = Source("planar/back.cu", _CHOICES)
 
 _WALK = 6  # a walk costs about as much as this many images' loads
 
@@ -45,7 +46,6 @@ def _tile(bounds: Bounds, model: Model, width: int) -> tuple[int, int]:
     rays = bounds.derived(window, 1, model.reach + 0.5, 0)[1]  # cells are taken in pairs
     if model.follows_rays:  # see PITCH in planar/views.h
         return rays, 16 * rays * 16 * (tiles((width, 4)) + 1 | 1)
-    rays += 1  # a pair reads three rays, even if it needs two
     return rays, 16 * rays * 4 * min(width, 4) * (tiles((width, 4)) | 1)
 
 
@@ -56,52 +56,53 @@ def _abilities(bounds: Bounds, model: Model, shared: int) -> Abilities:
     return Abilities(costs, (Turns(4, 1),) if 4 in widths else ())
 
 
-def _passes(call: Call) -> tuple[Pass, ...]:
+def _passes(draft: Draft) -> tuple[Pass, ...]:
     """Both directions get the same, so that they walk the very same rays."""
-    processors, shared = call.launch.limits
-    # Going back, turns leave a quarter of the blocks. Going forward, they need 8 copies of an image.
-    may_turn = 2 * call.batch * call.nz * tiles((call.nx, 32), (call.ny, 32)) >= processors
-    may_turn = may_turn and 8 * (call.ny + 4) * (call.nx + 4) <= packing.room(call)
-    abilities = call.bounds.derived(_abilities, call.model, shared)
-    return sharing.passes(call, call.items * call.nz, abilities, may_turn)
+    processors, shared = draft.limits
+    # Going back, turns leave a quarter of the blocks. Going forward, they copy an image 8 times.
+    may_turn = 2 * draft.batch * draft.nz * tiles((draft.nx, 32), (draft.ny, 32)) >= processors
+    may_turn = may_turn and 8 * (draft.ny + 4) * (draft.nx + 4) <= packing.room(draft)
+    abilities = draft.bounds.derived(_abilities, draft.model, shared)
+    return sharing.passes(draft, draft.items * draft.nz, abilities, may_turn)
 
 
-def to_projections(call: Call) -> None:
-    cells = (call.ny + 4) * (call.nx + 4)
-    for one in _passes(call):
+def to_projections(draft: Draft) -> None:
+    cells = (draft.ny + 4) * (draft.nx + 4)
+    for one in _passes(draft):
         tile, lanes = FORWARD.tile(one.width), tiles((one.width, 4))
         threads = _, rays, views = lanes, 32 // lanes * tile["RUNS"], tile["VIEWS"]
-        blocks = tile["SWEEP"] * tiles((call.nu, rays), (one.walks, views * tile["SWEEP"]))
-        constants = {"WIDTH": one.width, "MODEL": call.model}
-        table = (sharing.pencils if call.model is SIDDON else sharing.poses)(call, one)
-        packs, pieces = packing.runs_of_groups(call, one, 2 * one.width * cells)
+        blocks = tile["SWEEP"] * tiles((draft.nu, rays), (one.walks, views * tile["SWEEP"]))
+        constants = {"WIDTH": one.width, "MODEL": draft.model}
+        table = (sharing.pencils if draft.model is SIDDON else sharing.poses)(draft, one)
+        packs, pieces = packing.runs_of_groups(draft, one, 2 * one.width * cells)
         for groups, _, *structs in pieces:
-            copy, runs = (call.source, packs, *structs), groups * tiles((cells * lanes, 256))
-            call.launch(FORWARD, "interleave_images", runs, (256,), copy, constants)
-            arguments = packs, call.target, table, *structs
-            call.launch(FORWARD, "planar_forward", groups * blocks, threads, arguments, constants)
+            copy, runs = (SOURCE, packs, *structs), groups * tiles((cells * lanes, 256))
+            draft.launch(FORWARD, "interleave_images", runs, (256,), copy, constants)
+            arguments = packs, TARGET, table, *structs
+            draft.launch(FORWARD, "planar_forward", groups * blocks, threads, arguments, constants)
 
 
-def to_volume(call: Call) -> None:
-    for one in _passes(call):
-        size, shared = call.bounds.derived(_tile, call.model, one.width)
-        constants = {"WIDTH": one.width, "MODEL": call.model}
-        poses, (nx, ny) = sharing.poses(call, one), one.sector(call.nx, call.ny)
-        views = sharing.pencils(call, one) if call.model is SIDDON else poses
-        rays, pieces = packing.runs_of_walks(call, one, call.nu)
+def to_volume(draft: Draft) -> None:
+    for one in _passes(draft):
+        size, shared = draft.bounds.derived(_tile, draft.model, one.width)
+        constants = {"WIDTH": one.width, "MODEL": draft.model}
+        poses, (nx, ny) = sharing.poses(draft, one), one.sector(draft.nx, draft.ny)
+        views = sharing.pencils(draft, one) if draft.model is SIDDON else poses
+        floats = 4 * (draft.nu * draft.model.follows_rays + tiles((one.width * draft.nu, 4)))
+        rays, pieces = packing.runs_of_walks(draft, one, floats)  # see `Row` in planar/back.cu
         for groups, walks, *structs in pieces:
-            copy = call.source, rays, poses, *structs
-            runs = groups * walks * tiles((call.nu, 128))
-            call.launch(BACK, "interleave_rays", runs, (128,), copy, constants)
-            arguments = rays, call.target, poses, views, *structs, np.int32(size)
+            copy = SOURCE, rays, poses, views, *structs
+            runs = groups * walks * tiles((draft.nu, 128))
+            draft.launch(BACK, "interleave_rays", runs, (128,), copy, constants)
+            arguments = rays, TARGET, poses, *structs, np.int32(size)
             blocks = groups * tiles((nx, 16), (ny, 16))
-            call.launch(BACK, "planar_back", blocks, (256,), arguments, constants, shared)
+            draft.launch(BACK, "planar_back", blocks, (256,), arguments, constants, shared)
 
 
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
     """One interleaved copy, or two going forward. Empty lanes at most double the images in it."""
-    if to_volume:
-        return [2 * size.band]
+    if to_volume:  # each ray of a group also has a record, and rows are padded to four floats
+        return [min(8 * size.band, max(packing.most_room(size), 20 * size.band // size.items))]
     cells = (size.ny + 4) * (size.nx + 4)
     one_piece = max(packing.most_room(size), 2 * max(_WIDTHS) * cells)
     return [min(4 * size.items * size.nz * cells, one_piece)]

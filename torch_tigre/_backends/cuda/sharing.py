@@ -5,7 +5,6 @@ narrower group, or one by one with their own turns if the scan is symmetric and 
 csrc/cuda/sharing.h has the kernels' side of this.
 """
 
-import functools
 import struct
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,7 +17,8 @@ from ..._core.scan import Scan
 from ..._models import Model
 from .. import symmetry, tables
 from ..symmetry import Turns
-from .call import Call, tiles
+from .call import Call, Task, tiles
+from .program import Draft, Operand
 
 WIDTHS = (1, 2, 4)  # of the 3D kernels
 
@@ -75,7 +75,6 @@ class Pass(NamedTuple):
         return (nx + 1) // 2 if self.step == 1 else nx, (ny + 1) // 2 if self.step else ny
 
 
-@functools.lru_cache(maxsize=1024)
 def sharing(one: Pass, adds: bool, first_group: int = 0, first_walk: int = 0) -> np.ndarray:
     """The `Sharing` of csrc/cuda/sharing.h, as one opaque value."""
     size, listed = 1 if one.step else one.width, one.walks if one.listing else 0
@@ -84,24 +83,28 @@ def sharing(one: Pass, adds: bool, first_group: int = 0, first_walk: int = 0) ->
     return np.frombuffer(packed, f"V{_FORM.size}")
 
 
-def passes(call: Call, items: int, abilities: Abilities, may_turn: bool) -> tuple[Pass, ...]:
+def passes(task: Task, items: int, abilities: Abilities, may_turn: bool) -> tuple[Pass, ...]:
     """The passes for `items` of each scan. Turns need the whole of one scan that is on the host."""
-    scan = call.scan
-    if may_turn and call.part is None and scan.is_fixed and not scan.batch_shape:
-        return scan.derived(_with_turns, call.model, items, abilities)
-    return _by_items(items, call.views, abilities.costs)
+    scan = task.scan
+    if may_turn and task.part is None and scan.is_fixed and not scan.batch_shape:
+        return _with_turns(scan, task.model, items, abilities)
+    return _by_items(items, task.views, abilities.costs)
 
 
-def poses(call: Call, one: Pass) -> torch.Tensor:
+def poses(draft: Draft, one: Pass) -> Operand:
     if one.listing is None:
-        return call.poses()
-    return call.scan.derived(_listed, tables.poses, one.listing).like(call.source)
+        return draft.table(Call.poses)
+    return draft.table(_listed_table, tables.poses, one.listing)
 
 
-def pencils(call: Call, one: Pass) -> torch.Tensor:
+def pencils(draft: Draft, one: Pass) -> Operand:
     if one.listing is None:
-        return call.pencils()
-    return call.scan.derived(_listed, tables.pencils, one.listing).like(call.source)
+        return draft.table(Call.pencils)
+    return draft.table(_listed_table, tables.pencils, one.listing)
+
+
+def _listed_table(call: Call, table: Callable[[Scan], Constant], listing: Listing) -> torch.Tensor:
+    return call.scan.derived(_listed, table, listing).like(call.source)
 
 
 def _cost(plan: tuple[Pass, ...], costs: tuple[tuple[int, float], ...]) -> float:
@@ -113,7 +116,6 @@ def _full_groups(items: int, views: int, width: int) -> tuple[Pass, ...]:
     return (Pass(width, items, views, 0, items // width, views),) if items >= width else ()
 
 
-@functools.lru_cache(maxsize=256)
 def _by_items(items: int, views: int, costs: tuple[tuple[int, float], ...]) -> tuple[Pass, ...]:
     widest = costs[-1][0]
     rest, full = items % widest, _full_groups(items, views, widest)

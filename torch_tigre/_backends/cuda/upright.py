@@ -12,12 +12,13 @@ from ..._nvrtc.sources import Source
 from ..symmetry import TURNS
 from . import oblique, packing, sharing
 from .bounds import Bounds, is_upright
-from .call import Call, Size, cheapest, tiles
+from .call import Size, cheapest, tiles
 from .packing import Margins
+from .program import SOURCE, TARGET, Draft
 from .sharing import WIDTHS, Abilities, Pass
 
 # What a thread may own, for each width.
-_RAYS = (1, 2, 3, 4)
+_RAYS: tuple[int, ...] = (1, 2, 3, 4)
 _VOXEL_RAYS = {1: _RAYS, 2: (1, 2), 4: (1,)}
 _SLICES = {1: (1, 2, 4, 8), 2: (1, 2, 4), 4: (1, 2, 4)}
 FORWARD = Source(
@@ -28,12 +29,18 @@ FORWARD = Source(
 SPARSE = Source(
     "upright/sparse.cu",
     {"MODEL": (SIDDON,), "WIDTH": (4,)},
-    {"ROWS": 16, "PIXELS": 64, "VIEWS": 4, "SWEEP": 4, "BLOCKS": 8},
+    {"ROWS": 8, "PIXELS": 32, "VIEWS": 8, "SWEEP": 4, "BLOCKS": 6},
 )
 VOXEL_FORWARD = Source(
     "upright/voxel_forward.cu",
     {"WIDTH": WIDTHS, "RAYS": _RAYS},
-    {"COLUMNS": 2, "VIEWS": {1: 4, 2: 2, 4: 2}, "SWEEP": {1: 4, 2: 16, 4: 16}, "SPAN": 3, "BLOCKS": 4},
+    {
+        "COLUMNS": 2,
+        "VIEWS": {1: 4, 2: 2, 4: 2},
+        "SWEEP": {1: 4, 2: 16, 4: 16},
+        "SPAN": 3,
+        "BLOCKS": 4,
+    },
     lambda constants: constants["RAYS"] in _VOXEL_RAYS[constants["WIDTH"]],
 )
 ADJOINT = Source(
@@ -79,8 +86,8 @@ def _slices_seen(b: Bounds) -> float:
 
 
 def _is_sparse(b: Bounds) -> bool:
-    """Whether upright/sparse.cu is the quicker for four lanes. The limits were found on an H100."""
-    return math.prod(b.volume_shape) > 2**25 and b.panel_shape[0] < 1.4 * _slices_seen(b)
+    """Whether upright/sparse.cu is the quicker for four lanes. The limit was found on an H100."""
+    return b.panel_shape[0] < 1.4 * _slices_seen(b)
 
 
 def _slides(b: Bounds, model: Model) -> bool:
@@ -121,30 +128,30 @@ def _columns_a_cell(b: Bounds, model: Model) -> int:
     return int(b.margin * (columns * (1 + columns * b.bend) + 2e-6 * nu).max()) + 1
 
 
-def _passes(call: Call) -> tuple[Pass, ...]:
+def _passes(draft: Draft) -> tuple[Pass, ...]:
     """Both directions get the same, so that they walk the very same rays."""
-    warps = call.batch * tiles((call.nx, 2), (call.ny, 2), (call.nz, 128))
-    may_turn = warps >= _WARPS * call.launch.limits.processors
-    may_turn = may_turn and packing.has_room_for_turns(call, oblique.RAY_MARGINS)
-    return sharing.passes(call, call.items, _ABILITIES, may_turn)
+    warps = draft.batch * tiles((draft.nx, 2), (draft.ny, 2), (draft.nz, 128))
+    may_turn = warps >= _WARPS * draft.limits.processors
+    may_turn = may_turn and packing.has_room_for_turns(draft, oblique.RAY_MARGINS)
+    return sharing.passes(draft, draft.items, _ABILITIES, may_turn)
 
 
-def to_projections(call: Call) -> None:
-    for one in _passes(call):
-        if call.model is JOSEPH:
-            oblique.project_rays(call, one)
-        elif call.model is SIDDON and one.width == 4 and call.bounds.derived(_is_sparse):
-            table, constants = sharing.pencils(call, one), {"MODEL": SIDDON, "WIDTH": 4}
-            oblique.launch_rays(call, one, SPARSE, "sparse_forward", table, constants)
+def to_projections(draft: Draft) -> None:
+    for one in _passes(draft):
+        if draft.model is JOSEPH:
+            oblique.project_rays(draft, one)
+        elif draft.model is SIDDON and one.width == 4 and draft.bounds.derived(_is_sparse):
+            table, constants = sharing.pencils(draft, one), {"MODEL": SIDDON, "WIDTH": 4}
+            oblique.launch_rays(draft, one, SPARSE, "sparse_forward", table, constants)
         else:
-            _project(call, one)
+            _project(draft, one)
 
 
-def to_volume(call: Call) -> None:
-    if not call.model.follows_rays:
-        return oblique.backproject_voxels(call)
-    for one in _passes(call):
-        _backproject_rays(call, one)
+def to_volume(draft: Draft) -> None:
+    if not draft.model.follows_rays:
+        return oblique.backproject_voxels(draft)
+    for one in _passes(draft):
+        _backproject_rays(draft, one)
 
 
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
@@ -154,48 +161,48 @@ def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
     return [max(_RAY_MARGINS.workspace(size), oblique.RAY_MARGINS.workspace(size))]
 
 
-def _project(call: Call, one: Pass) -> None:
+def _project(draft: Draft, one: Pass) -> None:
     """See upright/rows.h."""
     constants: dict[str, object] = {"WIDTH": one.width}
-    if call.model is SIDDON:
+    if draft.model is SIDDON:
         source, name, margins, choices = FORWARD, "upright_forward", _RAY_MARGINS, _RAYS
-        table, constants["MODEL"] = sharing.pencils(call, one), SIDDON
+        table, constants["MODEL"] = sharing.pencils(draft, one), SIDDON
     else:
         source, name, margins = VOXEL_FORWARD, "voxel_forward", _VOXEL_MARGINS
-        table, choices = sharing.poses(call, one), _VOXEL_RAYS[one.width]
+        table, choices = sharing.poses(draft, one), _VOXEL_RAYS[one.width]
     tile = source.tile(one.width)
     threads = _, columns, views = 32, tile["COLUMNS"], tile["VIEWS"]
-    constants["RAYS"] = rays = cheapest(choices, call.nv, 32, 1)
-    across, sweep = (call.nu, tile.get("SPAN", 1) * columns), tile["SWEEP"]
-    blocks = sweep * tiles(across, (one.walks, sweep * views), (call.nv, 32 * rays))
-    for packs, piece, pitch in packing.slabs(call, one, margins):
-        arguments = packs, call.target, table, piece.grid, piece.sharing, pitch
-        call.launch(source, name, piece.groups * blocks, threads, arguments, constants)
+    constants["RAYS"] = rays = cheapest(choices, draft.nv, 32, 1)
+    across, sweep = (draft.nu, tile.get("SPAN", 1) * columns), tile["SWEEP"]
+    blocks = sweep * tiles(across, (one.walks, sweep * views), (draft.nv, 32 * rays))
+    for packs, piece, pitch in packing.slabs(draft, one, margins):
+        arguments = packs, TARGET, table, piece.grid, piece.sharing, pitch
+        draft.launch(source, name, piece.groups * blocks, threads, arguments, constants)
 
 
-def _backproject_rays(call: Call, one: Pass) -> None:
+def _backproject_rays(draft: Draft, one: Pass) -> None:
     """See upright/passages.h."""
-    slices = cheapest(call.bounds.derived(_slices_a_lane, one.width), call.nz, 32, 1)
-    common = {"MODEL": call.model, "WIDTH": one.width}
+    slices = cheapest(draft.bounds.derived(_slices_a_lane, one.width), draft.nz, 32, 1)
+    common = {"MODEL": draft.model, "WIDTH": one.width}
     constants = weighing = {**common, "SLICES": slices}
-    numbers = [call.bounds.derived(_columns_a_cell, call.model)]
+    numbers = [draft.bounds.derived(_columns_a_cell, draft.model)]
     source, name, depth, floats = ADJOINT, "upright_adjoint", 32 * slices, 0
-    if not one.step and call.bounds.derived(_slides, call.model):
-        source, name, depth = SLIT, "slit_adjoint", min(call.nz, _SLIT_SUMS // one.width)
-        constants, floats = {**common, "ROWS": tiles((call.nv, 32))}, one.width * depth
+    if not one.step and draft.bounds.derived(_slides, draft.model):
+        source, name, depth = SLIT, "slit_adjoint", min(draft.nz, _SLIT_SUMS // one.width)
+        constants, floats = {**common, "ROWS": tiles((draft.nv, 32))}, one.width * depth
         numbers.append(depth)
 
     tile_x, tile_y, patch, _ = source.tile(one.width).values()
-    nx, ny = one.sector(call.nx, call.ny)
-    blocks = patch**2 * tiles((nx, patch * tile_x), (ny, patch * tile_y), (call.nz, depth))
-    squares, threads = tiles((call.nu, 32), (call.nv, 32)), (32, tile_x, tile_y)
-    pencils, shared = sharing.pencils(call, one), 4 * floats * tile_x * tile_y
-    columns, pieces = packing.runs_of_walks(call, one, call.nv * call.nu)
+    nx, ny = one.sector(draft.nx, draft.ny)
+    blocks = patch**2 * tiles((nx, patch * tile_x), (ny, patch * tile_y), (draft.nz, depth))
+    squares, threads = tiles((draft.nu, 32), (draft.nv, 32)), (32, tile_x, tile_y)
+    pencils, shared = sharing.pencils(draft, one), 4 * floats * tile_x * tile_y
+    columns, pieces = packing.runs_of_walks(draft, one, one.width * draft.nv * draft.nu)
     for groups, walks, *structs in pieces:
-        copy = call.source, columns, pencils, *structs
-        call.launch(ADJOINT, "weigh_columns", groups * walks * squares, (32, 8), copy, weighing)
-        arguments = columns, call.target, pencils, *structs, *map(np.int32, numbers)
-        call.launch(source, name, groups * blocks, threads, arguments, constants, shared)
+        copy = SOURCE, columns, pencils, *structs
+        draft.launch(ADJOINT, "weigh_columns", groups * walks * squares, (32, 8), copy, weighing)
+        arguments = columns, TARGET, pencils, *structs, *map(np.int32, numbers)
+        draft.launch(source, name, groups * blocks, threads, arguments, constants, shared)
 
 
 def _slices_a_lane(b: Bounds, width: int) -> tuple[int, ...]:
