@@ -64,9 +64,8 @@ class Prefilter(NamedTuple):
             factors = Constant(*_of_part(weights.factors, part)).parts_like(source)
             budget = (target if transposed else source).nbytes
         else:
-            factors = scan.derived(factors_of, self.parker, self.wang, self.views).parts_like(
-                source
-            )
+            whole_factors = scan.derived(factors_of, self.parker, self.wang, self.views)
+            factors = whole_factors.parts_like(source)
             budget = budget_for(scan, source, 1 if transposed else 2)
         same = product(*factors) if all(f.shape[0] == 1 for f in factors) else None
         if self.window:
@@ -79,7 +78,7 @@ class Prefilter(NamedTuple):
 
         for views in chunks_of(source, length, budget):
             pairs = 2 - (views.stop - views.start) % 2, -1
-            rows, result = (t[..., views, :, :].unflatten(-3, pairs) for t in (source, target))
+            rows, result = _paired(source, views, pairs[0]), _paired(target, views, pairs[0])
             weight = same
             if weight is None:
                 weight = product(
@@ -124,6 +123,13 @@ def chunks_of(projections: torch.Tensor, length: int, budget: int) -> list[slice
     count = -(-(views // 2) // max(1, budget // (4 * padded)))
     ends = [2 * (views // 2 * i // count) for i in range(1, count + 1)] + [views] * (views % 2)
     return [slice(*pair) for pair in itertools.pairwise([0, *ends])]
+
+
+def _paired(projections: torch.Tensor, views: slice, parts: int) -> torch.Tensor:
+    """Some views of (..., views, nv, nu), as (..., parts, views, nv, nu)."""
+    *batch, count, nv, nu = projections.shape
+    some = projections if views == slice(0, count) else projections[..., views, :, :]
+    return some.view(*batch, parts, -1, nv, nu)
 
 
 def _unpaired(line: torch.Tensor, columns: slice, parts: int) -> torch.Tensor:

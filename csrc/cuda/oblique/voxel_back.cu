@@ -20,9 +20,16 @@ constexpr int ROUND = 64;  // views that are prepared at a time
 // A view as one block sees it: points count from the block's first voxel, and pixels from its tile.
 struct alignas(16) Local {
   Affine<float> column, row, scale, depth;
-  int u, v, width, height;  // of the tile, with the width in vectors. No height if it is all zeros.
-  float bend, middle, level;
-  Long images[WIDTH];  // where each lane's projection begins, or a negative number
+  struct alignas(16) Tile {
+    int u, v;
+    short width, height;  // with the width in vectors. No height if it is all zeros.
+    int images[WIDTH];    // each lane's, counted from the group's first, or a negative number
+  } tile;
+  float own_bend, middle, level;
+
+  // If UPRIGHT, two rates along z are zero, and these take their places to save two loads.
+  TT_INLINE float bend() const { return UPRIGHT ? column.z : own_bend; }
+  TT_INLINE bool is_seen() const { return UPRIGHT ? scale.z != 0 : tile.height != 0; }
 
   TT_INLINE void fill(const Pose<float>* poses, const Group& group, int walk, Vec<float> first,
                       const Grid& g) {
@@ -31,11 +38,13 @@ struct alignas(16) Local {
     scale = view.scale, depth = pose.depth.from(first);
     const Window across = Window::bilinear<SLICES>(view.column, scale, view.columns, VECTOR);
     const Window up = Window::bilinear<SLICES>(view.row, scale, view.rows);
-    column = across.start, u = across.first, width = ceil_div(across.size, VECTOR);
-    row = up.start, v = up.first, height = width ? up.size : 0;
-    bend = pose.bend, middle = view.middle - u, level = view.level - v;
+    column = across.start, tile.u = across.first, tile.width = ceil_div(across.size, VECTOR);
+    row = up.start, tile.v = up.first, tile.height = across.size ? up.size : 0;
+    own_bend = pose.bend, middle = view.middle - tile.u, level = view.level - tile.v;
+    if (UPRIGHT) column.z = own_bend, scale.z = tile.height;
     for (int lane = 0; lane < WIDTH; ++lane) {
-      images[lane] = group.image(poses, walk, lane) * g.nv * g.nu;
+      const Long image = group.image(poses, walk, lane);
+      tile.images[lane] = image < 0 ? -1 : image - group.first * group.all.views;
     }
   }
 };
@@ -45,15 +54,15 @@ struct Tiles {
   float* first;
   int pitch, size;
 
-  TT_INLINE void stage(const Local& view, const float* projections, const Grid& g) const {
+  TT_INLINE void stage(Local::Tile view, const float* projections, const Grid& g) const {
     const int u = view.u, v = view.v, width = view.width, count = width * view.height;
 #pragma unroll 1
     for (int i = threadIdx.x; i < count; i += THREADS) {
       const int row = quotient(i, width), column = (i - row * width) * VECTOR;
       const bool inside = unsigned(u + column) < g.nu && unsigned(v + row) < g.nv;
       for (int lane = 0; lane < WIDTH; ++lane) {
-        const Long image = view.images[lane];
-        const bool exists = inside && image >= 0;
+        const bool exists = inside && (WIDTH == 1 || view.images[lane] >= 0);
+        const Long image = Long(view.images[lane]) * (g.nv * g.nu);
         copy_or_clear<VECTOR>(first + lane * size + row * pitch + column,
                               projections + (exists ? image + ((v + row) * g.nu + u + column) : 0),
                               exists);
@@ -77,8 +86,8 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
   const float depth = view.depth.flat(own.x, own.y), weight = reciprocal(depth * depth);
   float column = view.column.flat(own.x, own.y) * inverse;
   float start = view.row.flat(own.x, own.y) * inverse, step = view.row.z * inverse;
-  if (view.bend != 0) {
-    const Curl curl(column - view.middle, view.bend);
+  if (view.bend() != 0) {
+    const Curl curl(column - view.middle, view.bend());
     column = fmaf(column - view.middle, curl.column, view.middle);
     start = fmaf(start - view.level, curl.row, view.level), step *= curl.row;
   }
@@ -112,7 +121,7 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
   const float column = view.column(first), row = view.row(first);
   const float scale = view.scale(first), depth = view.depth(first);
   const Vec<float> steps = Vec<float>{view.column.z, view.row.z, view.scale.z} * 2;
-  const float deeper = 2 * view.depth.z, bend = view.bend, middle = view.middle, level = view.level;
+  const float deeper = 2 * view.depth.z, bend = view.bend(), middle = view.middle, level = view.level;
   const SharedRows rows(tiles.first, tiles.pitch, MAGIC_BITS);
   for (int s = 0; s < OWN; ++s) {
     const float inverse = reciprocal(fmaf(s, steps.z, scale)), own_depth = fmaf(s, deeper, depth);
@@ -141,7 +150,7 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
 }
 
 TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sums) {
-  view.bend == 0 ? sample<false>(view, tiles, own, sums) : sample<true>(view, tiles, own, sums);
+  view.bend() == 0 ? sample<false>(view, tiles, own, sums) : sample<true>(view, tiles, own, sums);
 }
 #endif
 
@@ -156,6 +165,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, UPRIGHT ? BLOCKS : 2)
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const Cell place = UPRIGHT ? own_column() : Cell{warp % 4 * 4 + lane % 4, warp / 4 * 4 + lane / 4 % 4};
   const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES;
+  projections += Group(sharing, block.rest).first * sharing.views * g.nv * g.nu;
   auto tiles = [&](int i) { return Tiles{memory + (i & 1) * WIDTH * size, pitch, size}; };
 
   auto gather = [&](int quarters, Pack* sums) {
@@ -170,8 +180,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, UPRIGHT ? BLOCKS : 2)
       for (int i = -1; i < count; ++i) {
         finish_copies();
         __syncthreads();
-        if (i + 1 < count) tiles(i + 1).stage(locals[i + 1], projections, g);
-        if (i >= 0 && locals[i].height) sample(locals[i], tiles(i), own, sums);
+        if (i + 1 < count) tiles(i + 1).stage(locals[i + 1].tile, projections, g);
+        if (i >= 0 && locals[i].is_seen()) sample(locals[i], tiles(i), own, sums);
       }
     }
   };

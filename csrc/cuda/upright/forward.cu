@@ -20,7 +20,7 @@ struct Face {
 // A `Visit` is a cell in the queue, and a `Run` is a ray in a run of slabs. Places along the path
 // count slabs from the first of the 32, which is `distance` slabs from the source. A level ray on a
 // face meets it at NaN, and both forms then give it to the upper slice.
-#if WIDTH == 1
+#if BOTH
 // Loads are cheap, so a ray reads both slices of every cell.
 struct alignas(16) Visit {
   unsigned column;  // where the cell's voxels begin, in fours
@@ -33,7 +33,7 @@ struct alignas(16) Visit {
 
 struct Run {
   struct Four {
-    float slices[4];
+    Pack slices[4];
   };
   const Four* below;
   float sign, crossing;  // 1 if the ray rises; and where it meets the face, times that
@@ -44,10 +44,12 @@ struct Run {
   }
 
   TT_INLINE void visit(const Pack*, Visit cell, Pack& sum) const {
-    const float* pair = below[cell.column].slices;
-    const float lower = __ldg(pair), upper = __ldg(pair + 1);
+    const Pack* pair = below[cell.column].slices;
+    const Pack lower = pair[0].load(), upper = pair[1].load();
     const float under = unit_fma(fmaf(-sign, cell.middle, crossing), cell.inverse_share, 0.5f);
-    sum.add({fmaf(under, lower - upper, upper)}, cell.share);
+    for (int k = 0; k < WIDTH; ++k) {
+      sum.item[k] += cell.share * fmaf(under, lower.item[k] - upper.item[k], upper.item[k]);
+    }
   }
 
   TT_INLINE void end(const Pack*, Pack&) const {}

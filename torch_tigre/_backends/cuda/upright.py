@@ -24,11 +24,11 @@ _SLICES = {1: (1, 2, 4, 8), 2: (1, 2, 4), 4: (1, 2, 4)}
 FORWARD = Source(
     "upright/forward.cu",
     {"MODEL": (SIDDON,), "WIDTH": WIDTHS, "RAYS": _RAYS},
-    {"COLUMNS": 4, "VIEWS": 2, "SWEEP": {1: 8, 2: 16, 4: 16}, "BLOCKS": {1: 4, 2: 3, 4: 3}},
+    {"COLUMNS": 4, "VIEWS": 2, "SWEEP": {1: 8, 2: 16, 4: 16}, "BLOCKS": {1: 4, 2: 3, 4: 3}, "BOTH": {1:1,2:1,4:0}},
 )
 SPARSE = Source(
     "upright/sparse.cu",
-    {"MODEL": (SIDDON,), "WIDTH": (4,)},
+    {"MODEL": (SIDDON,), "WIDTH": (2, 4)},
     {"ROWS": 8, "PIXELS": 32, "VIEWS": 8, "SWEEP": 4, "BLOCKS": 6},
 )
 VOXEL_FORWARD = Source(
@@ -140,8 +140,8 @@ def to_projections(draft: Draft) -> None:
     for one in _passes(draft):
         if draft.model is JOSEPH:
             oblique.project_rays(draft, one)
-        elif draft.model is SIDDON and one.width == 4 and draft.bounds.derived(_is_sparse):
-            table, constants = sharing.pencils(draft, one), {"MODEL": SIDDON, "WIDTH": 4}
+        elif draft.model is SIDDON and one.width > 1 and draft.bounds.derived(_is_sparse):
+            table, constants = sharing.pencils(draft, one), {"MODEL": SIDDON, "WIDTH": one.width}
             oblique.launch_rays(draft, one, SPARSE, "sparse_forward", table, constants)
         else:
             _project(draft, one)
