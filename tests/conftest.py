@@ -7,6 +7,8 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from torch_tigre import _backends as backends
+from torch_tigre._backends.cuda import packing, sharing
+from torch_tigre._nvrtc import launch
 
 settings.register_profile(
     "quick",
@@ -39,6 +41,36 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+_ON_GPU = [pytest.param(n, marks=pytest.mark.gpu) for n in ("cuda", "turns", "slabs")]
+
+
+@pytest.fixture(params=["cpu", *_ON_GPU])
+def planned_device(request, monkeypatch):
+    """As `device`, and twice more a GPU on which small scans run as only large ones otherwise do.
+
+    With "turns" every symmetry is used. With "slabs" the copies of the data also get the least
+    memory possible, and the tiles that of a T4.
+    """
+    if request.param in ("cpu", "cuda"):
+        return request.param
+
+    class Launcher(launch.Launcher):
+        def __init__(self, device):
+            super().__init__(device)
+            shared = min(self.limits.shared, 49 << 10) - 1 if tight else self.limits.shared
+            self.limits = launch.Limits(0, shared)  # programs are kept by their limits
+
+    tight = request.param == "slabs"
+    monkeypatch.setattr(launch, "Launcher", Launcher)
+    monkeypatch.setattr(sharing, "_PASS", 0)
+    monkeypatch.setattr(sharing, "_COPY", 0)
+    if tight:
+        monkeypatch.setattr(packing, "has_room_for_turns", lambda *_: True)
+        monkeypatch.setattr(packing, "room", lambda _: 0)
+        monkeypatch.setattr(packing, "_THINNEST", 2)
+    return "cuda"
 
 
 @pytest.fixture(params=[torch.float32, torch.float64], ids=["float32", "float64"])

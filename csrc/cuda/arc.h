@@ -49,9 +49,9 @@ TT_INLINE Affine<float> shifted(Affine<float> pixel, Affine<float> scale, float 
   return mixed(-shift, scale, 1, pixel);
 }
 
-// The flat panel that touches a view's own at one column. A point projects to it at (column / scale,
-// row / scale), counted from that column and from the row `level`. Near that column the two panels
-// differ so little that bounds for a flat panel need only some slack.
+// The flat panel that touches a view's own at one column. A point projects to it at (column /
+// scale, row / scale), counted from that column and from the row `level`. Near that column the two
+// panels differ so little that bounds for a flat panel need only some slack.
 struct Tangent {
   Affine<float> column, row, scale;
   float level = 0;

@@ -11,13 +11,13 @@ using namespace tt;
 
 // Packed by torch_tigre/_backends/cuda/packing.py. `Grid::nz` counts the slab's slices.
 struct Padding {
-  int margin;       // cells of zeros on each side, in x and in y
-  int before;       // zeros below the slab
-  int pitch;        // packs in a column
-  int first_slice;  // of the slab
-  int slices;       // of each volume
+  int margin;        // cells of zeros on each side, in x and in y
+  int before;        // zeros below the slab
+  int pitch;         // packs in a column
+  int first_slice;   // of the slab
+  int slices;        // of each volume
   int across, down;  // squares that the blocks cover
-  int pairs;        // 1 if the lanes are a voxel and the one above it, for a walk of one lane
+  int pairs;         // 1 if the lanes are a voxel and the one above it, for a walk of one lane
 };
 
 constexpr int DEPTH = 64 / WIDTH;
@@ -63,11 +63,12 @@ extern "C" __global__ void __launch_bounds__(256)
     const int from = at - at % WIDTH + (at + copy) % WIDTH;
 #pragma unroll
     for (int first = 0; first < 64; first += 4) {
- const int i = first + threadIdx.x / 64;
+      const int i = first + threadIdx.x / 64;
       const Cell cell = {corner.x + i % 8, corner.y + i / 8};
       const Cell to = Cell{cell.x + margin, cell.y + margin}.turned(copy * sharing.turn(), nx, ny);
       // Where squares overlap after a turn, their blocks write the same numbers.
-      if (unsigned(to.x) < nx && unsigned(to.y) < ny) packs[(to.y * nx + to.x) * pitch] = tile[i][from];
+      if (unsigned(to.x) < nx && unsigned(to.y) < ny)
+        packs[(to.y * nx + to.x) * pitch] = tile[i][from];
     }
   }
 }

@@ -17,7 +17,9 @@ TT_INLINE int warp_least(int value) {
 }
 
 // The step at which the last of a warp's lanes begins, if each takes the steps [first, end).
-TT_INLINE int warp_latest(int first, int end) { return -warp_least(first < end ? -first : 1 << 30); }
+TT_INLINE int warp_latest(int first, int end) {
+  return -warp_least(first < end ? -first : 1 << 30);
+}
 
 // Calls body() for the steps [first, end). Lanes that begin early catch up with the latest first.
 template <int AT_ONCE, class Body>

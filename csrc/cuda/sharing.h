@@ -16,12 +16,12 @@ using Pack = Items<PACK>;
 // What the lanes of one launch stand for. Packed by torch_tigre/_backends/cuda/sharing.py.
 // `Grid::views` counts the views that the launch walks.
 struct Sharing {
-  Long items;           // of each scan
-  Long first_item;      // the first of each scan's items that these walks serve
-  unsigned groups;      // of each scan. A group is the items that share their walks.
+  Long items;            // of each scan
+  Long first_item;       // the first of each scan's items that these walks serve
+  unsigned groups;       // of each scan. A group is the items that share their walks.
   unsigned first_group;  // of those in hand
-  int views;            // in the projections of one item
-  int first_walk;       // of those in hand
+  int views;             // in the projections of one item
+  int first_walk;        // of those in hand
   int listed;  // rows in the table of views, if a list of each lane's view follows them, or else 0
   int step;    // quarter turns from one lane to the next, or 0 if the lanes are items
   int adds;    // whether the target already holds a part of the sum
@@ -38,7 +38,8 @@ struct Group {
 
   TT_INLINE Group(const Sharing& sharing, unsigned place) : all(sharing) {
     place += all.first_group;
-    const unsigned scan = place < all.groups ? 0 : place / all.groups;  // one scan needs no division
+    const unsigned scan =
+        place < all.groups ? 0 : place / all.groups;  // one scan needs no division
     first = scan * all.items + all.first_item + Long(place - scan * all.groups) * all.size;
     end = (scan + 1) * all.items, first_walk = scan * all.views + all.first_walk;
   }

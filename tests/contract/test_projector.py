@@ -67,15 +67,16 @@ def test_norm_is_the_largest_singular_value(device):
         (fan(), ["planar"], ["planar"]),
         (tt.geometry("parallel", (8, 9, 10)), ["planar"], ["planar"]),
         (cone(DSO=10), [], []),
-        (cone(detector="curved"), [], []),
+        (cone(detector="curved"), ["upright", "oblique"], ["upright"]),
+        (fan(detector="curved"), ["planar"], ["planar"]),
     ],
 )
 def test_common_scans_get_the_tuned_kernels(geo, for_rays, for_voxels, model):
     """A model gets the first of the listed families that has code for it."""
     suitable = for_rays if model.follows_rays else for_voxels
-    want = next((name for name in suitable if name in model.tuned), "generic")
-    family = cuda.family_of(read_scan(geo, turn(12)), model, torch.float32, 49 << 10, False)
-    assert family.__name__.rpartition(".")[2] == want
+    want = next((cuda.TUNED[name] for name in suitable if name in model.tuned), None)
+    family = cuda.family_of(read_scan(geo, turn(12)), model, torch.float32, 49 << 10)
+    assert family is want
 
 
 def test_an_unknown_model_is_an_error(device):

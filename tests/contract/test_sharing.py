@@ -89,7 +89,8 @@ def worst(got, want, axes):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("name", SCANS)
-def test_batches_of_one_to_seven_agree_with_the_reference(name, model, device, dtype):
+def test_batches_of_one_to_seven_agree_with_the_reference(name, model, planned_device, dtype):
+    device = planned_device
     matrix, tolerance = expected(name, model), tolerance_of(name, dtype)
     forward, back = pair(*SCANS[name], model, torch.empty(0, device=device, dtype=dtype))
     for batch in range(1, 8):
@@ -119,15 +120,16 @@ def assert_as_one_at_a_time(geo, angles, model, x, y, tolerance):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("name", SCANS)
-def test_views_agree_with_themselves_taken_one_at_a_time(name, model, device):
-    x, y = noise(name, 1, device, torch.float32)
+def test_views_agree_with_themselves_taken_one_at_a_time(name, model, planned_device):
+    x, y = noise(name, 1, planned_device, torch.float32)
     assert_as_one_at_a_time(*SCANS[name], model, x, y, 3e-5)
 
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("side", [37, 40])
 @pytest.mark.parametrize("roll", [0, 0.1], ids=["upright", "rolled"])
-def test_so_do_those_of_a_scan_that_fills_several_tiles(roll, side, model, device):
+def test_so_do_those_of_a_scan_that_fills_several_tiles(roll, side, model, planned_device):
+    device = planned_device
     grids = {"nVoxel": (35, side, side), "nDetector": (37, 45), "DSO": 200, "DSD": 400}
     geo, angles = tiny(**grids, rotDetector=(roll, 0, 0)), turn(16)
     x, y = torch.randn(1, *geo.nVoxel, device=device), torch.randn(1, 16, 37, 45, device=device)
@@ -137,9 +139,9 @@ def test_so_do_those_of_a_scan_that_fills_several_tiles(roll, side, model, devic
 @pytest.mark.usefixtures("deterministic")
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("name", ["even", "short", "upside down", "curved", "borderline cone"])
-def test_results_repeat_bit_for_bit(name, model, device):
+def test_results_repeat_bit_for_bit(name, model, planned_device):
     for batch in 1, 5:
-        x, y = noise(name, batch, device, torch.float32)
+        x, y = noise(name, batch, planned_device, torch.float32)
         first, again = pair(*SCANS[name], model, x), pair(*SCANS[name], model, x)
         for operator, twin, data in zip(first, again, (x, y), strict=True):
             result = operator(data)

@@ -18,7 +18,7 @@ import torch_tigre as tt
 from torch_tigre._analytic import redundancy_kernel
 from torch_tigre._analytic.weights import fdk_weights
 from torch_tigre._backends import cuda
-from torch_tigre._backends.cuda import generic, planar, upright
+from torch_tigre._backends.cuda import generic, planar, sharing, upright
 from torch_tigre._backends.cuda.bounds import bounds_of, window
 from torch_tigre._backends.cuda.call import TRANSPOSE, UNUSABLE, Size
 from torch_tigre._core.scan import Part, Scan
@@ -29,6 +29,7 @@ from torch_tigre._models import MODELS, RAY_MODELS
 from torch_tigre._nvrtc.sources import Source
 from torch_tigre._ops.ray_list import volume_of
 
+CLIMB = np.outer(np.arange(40) / 9, (1, 0, 0))
 ROLLED = {"rotDetector": (0.1, 0, 0)}
 SCANS = {
     "cone": (cone(), turn(9)),
@@ -40,6 +41,7 @@ SCANS = {
     "parallel slices": (cone(mode="parallel", nDetector=(16, 44), dDetector=1), turn(7)),
     "fan": (fan(), turn(11)),
     "curved": (cone(detector="curved"), turn(40)),
+    "helix": (cone(nVoxel=(60, 8, 8), nDetector=(6, 16), offOrigin=CLIMB), np.arange(40) / 9),
     "source inside": (cone(DSO=10), turn(1)),
     "one pixel": (cone(nVoxel=(3, 300, 5), DSO=100, nDetector=(1, 1)), turn(2)),
     "one column": (cone(detector="curved", nVoxel=(70, 8, 8), nDetector=(300, 1)), turn(2)),
@@ -104,10 +106,14 @@ def afresh(scan):
 
 
 def assert_tables_hold_every_view(launches, views):
+    """Or, where views share their walks, each walk and then the list of its lanes' views."""
     for one in launches:
-        for parameter, argument in zip(one.kernel.parameters, one.arguments, strict=True):
-            if parameter.is_table:
-                assert math.prod(argument.shape[:-1]) == views, (one.name, parameter.name)
+        given = dict(zip(one.kernel.parameters, one.arguments, strict=True))
+        shared = [a.tobytes() for parameter, a in given.items() if parameter.type == "Sharing"]
+        walks = sharing._FORM.unpack(shared[0])[6] if shared else 0
+        for table in (argument for parameter, argument in given.items() if parameter.is_table):
+            listed = walks and walks + -(-walks * one.constants["WIDTH"] // table.shape[-1])
+            assert math.prod(table.shape[:-1]) == (listed or views), one.name
 
 
 def assert_spoils_last(launches, scan, to_volume, target):
@@ -322,13 +328,13 @@ def test_a_part_keeps_to_its_familys_workspace(name, model):
     scan, device = forms_of(name)["fixed"], "meta" if name in HUGE else "cpu"
     cases = [(1, DTYPES[0], "T4"), (2, DTYPES[0], "H100"), (3, DTYPES[1], "H100")]
     for items, dtype, gpu in [*cases, (70 if name in HUGE else 9, DTYPES[0], "T4")]:
-        family = cuda.family_of(scan, model, dtype, GPUS[gpu].shared, True)
+        family = cuda.family_of(scan, model, dtype, GPUS[gpu].shared)
         for part in parts_of(scan, family):
             tensors = data(scan, items, dtype, part, device)
             size = Size(items, *tensors[0].shape[-3:], tensors[1].numel())
             for to_volume in DIRECTIONS:
                 launches = applied(scan, model, to_volume, tensors, part, GPUS[gpu])
-                bounds = family.workspace(model, to_volume, size)
+                bounds = cuda.workspace(scan, model, dtype, GPUS[gpu].shared, to_volume, size)
                 assert_within(temporaries(launches, *tensors), bounds, dtype.itemsize)
                 assert_tables_hold_every_view(launches, part.counts[1])
             launches = record(cuda.pose_gradient, scan, model, *tensors, part, limits=GPUS[gpu])
@@ -380,7 +386,7 @@ def test_a_sampled_circles_bounds_hold_at_any_angle(case):
     for block in (1, 1.5, 0), (8, 0.5, 0.5), (8, 1, 1.5), (4, 0, 0), (32, 0, 0):
         assert np.greater_equal(window(sampled, *block), window(exact, *block)).all(), block
     for model in RAY_MODELS:
-        if "upright" in model.tuned and upright.serves(sampled, model, GPUS["H100"].shared, False):
+        if "upright" in model.tuned and upright.serves(sampled, model, GPUS["H100"].shared):
             assert upright._columns_a_cell(sampled, model) >= upright._columns_a_cell(exact, model)
 
 
@@ -388,10 +394,12 @@ def test_a_sampled_circles_bounds_hold_at_any_angle(case):
 def test_a_sampled_circle_picks_no_family_that_a_fixed_scan_would_refuse(case):
     turning, fixed = circle_and_fixed(*case)
     for model, limits in itertools.product(MODELS.values(), GPUS.values()):
-        family = cuda.family_of(turning, model, torch.float32, limits.shared, False)
+        family = cuda.family_of(turning, model, torch.float32, limits.shared)
         # The upright kernels can serve a slit, and leave it to the oblique ones only for speed.
-        with mock.patch.object(upright, "_is_slit", return_value=False):
-            assert family.serves(bounds_of(fixed), model, limits.shared, False), model.name
+        with mock.patch.object(upright, "_slices_seen", return_value=math.inf):
+            assert family is None or family.serves(bounds_of(fixed), model, limits.shared), (
+                model.name
+            )
 
 
 @settings(max_examples=20)
@@ -413,8 +421,8 @@ def test_the_circle_of_fdks_extended_panel_stands_for_its_views(case):
 @pytest.mark.parametrize("name", ["cone", "rolled", "parallel", "fan"])
 def test_a_common_scan_keeps_its_family_if_its_angles_alone_are_a_tensor(name, model):
     fixed, angles, vectors = (
-        cuda.family_of(scan, model, torch.float32, GPUS["H100"].shared, False)
+        cuda.family_of(scan, model, torch.float32, GPUS["H100"].shared)
         for scan in forms_of(name).values()
     )
     assert angles is fixed
-    assert vectors is generic
+    assert vectors is None

@@ -10,7 +10,7 @@
 
 using namespace tt;
 
-constexpr int ROUND = 32;  // views that are prepared at a time, by one warp
+constexpr int ROUND = 32;                          // views that are prepared at a time, by one warp
 constexpr int GROUP = 2, GROUPS = SLICES / GROUP;  // slices that try the same rays
 
 struct alignas(16) Record {
@@ -73,8 +73,8 @@ struct Model {
   }
 };
 #elif MODEL == JOSEPH
-// The record holds the ray's two minor coordinates at the block's first voxel, and their slopes. The
-// last bit of the first is set if the major axis is y, and that of the second if it is z.
+// The record holds the ray's two minor coordinates at the block's first voxel, and their slopes.
+// The last bit of the first is set if the major axis is y, and that of the second if it is z.
 struct Model {
   float x, y;  // of the thread's column within the block
 
@@ -248,7 +248,8 @@ struct Band {
         for (int v = max(starts[i].y, first); v < min(starts[i].y + local.v.taps, end); ++v) {
           const Record* record = records + (v - first) * pitch + starts[i].x;
 #pragma unroll 1
-          for (int left = local.u.taps; left > 0; --left) model.add(record++, size, GROUP * i, sums);
+          for (int left = local.u.taps; left > 0; --left)
+            model.add(record++, size, GROUP * i, sums);
         }
       }
     } else if (MODEL == SIDDON && local.u.taps == 2) {
@@ -261,9 +262,9 @@ struct Band {
   }
 };
 
-// The pitch, modulo 8, at which a warp's loads collide least. Eight neighbouring lanes load together,
-// and their cells are 4 x 2, or 2 x 4 after an odd number of turns. Two of them collide if their
-// rays differ, and are a multiple of 8 apart in memory.
+// The pitch, modulo 8, at which a warp's loads collide least. Eight neighbouring lanes load
+// together, and their cells are 4 x 2, or 2 x 4 after an odd number of turns. Two of them collide
+// if their rays differ, and are a multiple of 8 apart in memory.
 TT_INLINE int best_residue(const Local& local, bool is_turned) {
   const float nearness = reciprocal(local.scale.constant);
   auto rates = [&](Affine<float> pixel) {  // pixels a cell, along the longer side and the shorter
@@ -295,8 +296,9 @@ TT_INLINE int best_residue(const Local& local, bool is_turned) {
 }
 
 // Lists the walks from `round` on that see the block. One warp calls it, and gets their number.
-TT_INLINE int list_walks(Local* locals, const float* projections, const Pose<float>* poses, const Group& group, const Grid& g,
-                         int round, Vec<float> first, bool is_turned) {
+TT_INLINE int list_walks(Local* locals, const float* projections, const Pose<float>* poses,
+                         const Group& group, const Grid& g, int round, Vec<float> first,
+                         bool is_turned) {
   Local local;
   local.walk = min(round + int(threadIdx.x), g.views - 1);
   const Outlook<SLICES> view(poses[group.first_walk + local.walk], first, g);
@@ -333,8 +335,9 @@ extern "C" __global__ void __launch_bounds__(256, BLOCKS)
     for (int round = 0; round < g.views; round += ROUND) {
       __syncthreads();
       if (threadIdx.x < ROUND) {
-        const int count = list_walks(locals, projections, poses, Group(sharing, block.rest), g, round,
-                                     voxel_centre<float>(g, corner.x, corner.y, z), quarters % 2);
+        const int count =
+            list_walks(locals, projections, poses, Group(sharing, block.rest), g, round,
+                       voxel_centre<float>(g, corner.x, corner.y, z), quarters % 2);
         if (threadIdx.x == 0) seen = count;
       }
       __syncthreads();
@@ -346,7 +349,8 @@ extern "C" __global__ void __launch_bounds__(256, BLOCKS)
         const int pitch = local.pitch;
         const Band band = {tile, size, pitch, row, min(row + quotient(size, pitch), local.v.size)};
         __syncthreads();
-        bool again = band.prepare(pose, local, voxel_centre<float>(g, corner.x, corner.y, z), g, ties);
+        bool again =
+            band.prepare(pose, local, voxel_centre<float>(g, corner.x, corner.y, z), g, ties);
         again = usual == NONE ? (__syncthreads(), false) : __syncthreads_or(again);
         const Vec<float> voxel = voxel_centre<float>(g, corner.x + own.x, corner.y + own.y, z);
         band.gather(Model(pose, voxel, own, g), local, own, sums);

@@ -8,11 +8,19 @@ using namespace tt;
 // In a walk of one lane, the interpolated model has each voxel stored with the one above it, which
 // halves its loads.
 #define PAIRS (MODEL == INTERPOLATED && WIDTH == 1)
-using Voxel = Items<WIDTH + PAIRS>;
+#if PAIRS
+using Voxel = Items<2>;
+#else
+using Voxel = Pack;
+#endif
 
 // Steps that are unrolled, and blocks of 256 threads a multiprocessor.
-[[maybe_unused]] constexpr int AT_ONCE = WIDTH > 2 ? 1 : MODEL == SIDDON ? 2 : (MODEL == JOSEPH ? 4 : 8) / WIDTH;
-constexpr int RESIDENT = MODEL == SIDDON ? (WIDTH > 1 ? 6 : 8) : MODEL == JOSEPH && WIDTH == 1 ? 5 : 4;
+[[maybe_unused]] constexpr int AT_ONCE = WIDTH > 2         ? 1
+                                         : MODEL == SIDDON ? 2
+                                                           : (MODEL == JOSEPH ? 4 : 8) / WIDTH;
+constexpr int RESIDENT = MODEL == SIDDON                 ? (WIDTH > 1 ? 6 : 8)
+                         : MODEL == JOSEPH && WIDTH == 1 ? 5
+                                                         : 4;
 
 #if MODEL == SIDDON
 // One axis, mirrored so that the ray only rises along it. Faces count from the ray's origin.
@@ -120,8 +128,9 @@ TT_INLINE Pack interpolated(const Pack* volume, const Box<int>& box, const Ray<f
       Split x2 = x, y2 = y, z2 = z;
       x2.fraction += step.x, y2.fraction += step.y, z2.fraction += step.z;
       // As unsigned numbers, the bits of a negative fraction are greater than those of 1.
-      const unsigned furthest = max(__float_as_uint(x2.fraction),
-                                    max(__float_as_uint(y2.fraction), __float_as_uint(z2.fraction)));
+      const unsigned furthest =
+          max(__float_as_uint(x2.fraction),
+              max(__float_as_uint(y2.fraction), __float_as_uint(z2.fraction)));
       const float both = furthest <= __float_as_uint(1.f) && k + 1 < end;
       const Bilinear one(z, y), other(z2, y2);
       if (offset != owed_at) add(owed_at, owed);
@@ -140,8 +149,8 @@ TT_INLINE Pack interpolated(const Pack* volume, const Box<int>& box, const Ray<f
   return sum.times(Sampling::unit(ray, g));
 }
 #else
-TT_INLINE Pack joseph(const Pack* volume, const Box<int>& box, const Ray<float>& ray,
-                       const Grid& g, bool turned) {
+TT_INLINE Pack joseph(const Pack* volume, const Box<int>& box, const Ray<float>& ray, const Grid& g,
+                      bool turned) {
   const Sampling::Samples<float> samples(ray, g, turned);
   int first, end;
   samples.clip(box, first, end);
@@ -154,8 +163,8 @@ TT_INLINE Pack joseph(const Pack* volume, const Box<int>& box, const Ray<float>&
   const int per_slab = int(step.x) * strides.x;
   unsigned slab = settled(first * per_slab - unsigned(MAGIC_BITS) * (strides.y + strides.z));
   const Pack* const corners[4] = {settled(volume), settled(volume + strides.z),
-                                   settled(volume + strides.y),
-                                   settled(volume + strides.y + strides.z)};
+                                  settled(volume + strides.y),
+                                  settled(volume + strides.y + strides.z)};
   float k = first;
   Pack sum = {};
   in_step<AT_ONCE>(first, end, [&] {
@@ -174,7 +183,8 @@ TT_INLINE Pack joseph(const Pack* volume, const Box<int>& box, const Ray<float>&
 }
 #endif
 
-extern "C" __global__ void __launch_bounds__(PIXELS * VIEWS, TT_RESIDENT(RESIDENT) * 256 / (PIXELS * VIEWS))
+extern "C" __global__ void __launch_bounds__(PIXELS* VIEWS,
+                                             TT_RESIDENT(RESIDENT) * 256 / (PIXELS * VIEWS))
     oblique_forward(const Voxel* __restrict__ volumes, float* projections,
                     const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch) {
   auto project = [&](const Voxel* volume, const Box<int>& box, const Pose<float>& pose, int u,

@@ -103,7 +103,8 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
       for (int k = 0; k < WIDTH; ++k) {
         const float below = b[1].item[k] - b[0].item[k];
         sums[s].item[k] += fmaf(v.fraction, below, b[0].item[k]);
-        sums[s + 1].item[k] += fmaf(next, next > 0 ? b[2].item[k] - b[1].item[k] : below, b[1].item[k]);
+        sums[s + 1].item[k] +=
+            fmaf(next, next > 0 ? b[2].item[k] - b[1].item[k] : below, b[1].item[k]);
       }
     }
     return;
@@ -121,7 +122,8 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
   const float column = view.column(first), row = view.row(first);
   const float scale = view.scale(first), depth = view.depth(first);
   const Vec<float> steps = Vec<float>{view.column.z, view.row.z, view.scale.z} * 2;
-  const float deeper = 2 * view.depth.z, bend = view.bend(), middle = view.middle, level = view.level;
+  const float deeper = 2 * view.depth.z, bend = view.bend(), middle = view.middle,
+              level = view.level;
   const SharedRows rows(tiles.first, tiles.pitch, MAGIC_BITS);
   for (int s = 0; s < OWN; ++s) {
     const float inverse = reciprocal(fmaf(s, steps.z, scale)), own_depth = fmaf(s, deeper, depth);
@@ -155,15 +157,17 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
 #endif
 
 // Shared memory holds 2 WIDTH tiles of `size` floats, which the caller has made large enough.
-extern "C" __global__ void __launch_bounds__(THREADS, UPRIGHT ? BLOCKS : 2)
+extern "C" __global__ void __launch_bounds__(512 >> UPRIGHT, UPRIGHT ? BLOCKS : 2)
     voxel_back(const float* __restrict__ projections, float* volumes,
-               const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch, int size) {
+               const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch,
+               int size) {
   extern __shared__ __align__(16) float memory[];
   __shared__ Local locals[ROUND];
   Digits block;
   const Cell square = own_square(block, g, sharing);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const Cell place = UPRIGHT ? own_column() : Cell{warp % 4 * 4 + lane % 4, warp / 4 * 4 + lane / 4 % 4};
+  const Cell place =
+      UPRIGHT ? own_column() : Cell{warp % 4 * 4 + lane % 4, warp / 4 * 4 + lane / 4 % 4};
   const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES;
   projections += Group(sharing, block.rest).first * sharing.views * g.nv * g.nu;
   auto tiles = [&](int i) { return Tiles{memory + (i & 1) * WIDTH * size, pitch, size}; };
@@ -186,5 +190,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, UPRIGHT ? BLOCKS : 2)
     }
   };
   const Cell own = {square.x + place.x, square.y + place.y};
-  backproject_column<OWN, LAYERS>(volumes, block.rest, own, UPRIGHT ? z : z + lane / 16, g, sharing, gather);
+  backproject_column<OWN, LAYERS>(volumes, block.rest, own, UPRIGHT ? z : z + lane / 16, g, sharing,
+                                  gather);
 }

@@ -134,7 +134,8 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH < 4 ? 3 : 2)
     for (int i = 0; i < ROWS * COLUMNS; ++i) {
       const int r = i / COLUMNS, k = i % COLUMNS;
       if (image >= 0 && v + r < g.nv && u + k < g.nu) {
-        put(projections + (image * g.nv + v + r) * g.nu + u + k, sums[r][k].item[lane], sharing.adds);
+        put(projections + (image * g.nv + v + r) * g.nu + u + k, sums[r][k].item[lane],
+            sharing.adds);
       }
     }
   }

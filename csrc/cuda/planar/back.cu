@@ -3,7 +3,7 @@
 //
 // A block owns 16 x 16 cells. Each of its eight warps copies its shadow on one view into shared
 // memory, while all take the eight views before. A thread owns four cells of a whole group of
-// images in every fourth view: the quarters of a warp add up at the end. A tile is [u][pack].
+// images in every fourth view: the quarters of a warp add up at the end.
 #include "../staging.h"
 #include "views.h"
 
@@ -26,7 +26,9 @@ struct Row {
 };
 
 // A thread owns a ray, and multiplies it by what a weight of 1 stands for.
-extern "C" __global__ void interleave_rays(const float* __restrict__ projections, float* rays, const Pose<float>* __restrict__ poses, const View* __restrict__ views, Grid g,
+extern "C" __global__ void interleave_rays(const float* __restrict__ projections, float* rays,
+                                           const Pose<float>* __restrict__ poses,
+                                           const View* __restrict__ views, Grid g,
                                            Sharing sharing) {
   Digits block;
   const int u = block.next(ceil_div(g.nu, blockDim.x)) * blockDim.x + threadIdx.x;
@@ -50,16 +52,18 @@ extern "C" __global__ void interleave_rays(const float* __restrict__ projections
   }
 }
 
-TT_INLINE void stage(const Window& window, Row<const float> row, Pack* tile, const Grid& g) {
+TT_INLINE void stage(const Window& window, Row<const float> row, Tile tile, const Grid& g) {
   const int first = window.first, count = window.size;
   row.packs = settled(row.packs);
 #pragma unroll 1
   for (int at = threadIdx.x % 32; at < count; at += 32) {
     const int u = clamp(first + at, 0, g.nu - 1);  // beyond the panel are zeros on the last ray
     for (int p = 0; p < PACKS; ++p) {
-      copy_or_clear<PACK>(tile[at * PITCH + p].item, row.pack(p, u, g), u == first + at);
+      copy_or_clear<PACK>(tile.packs[at * PITCH + p].item, row.pack(p, u, g), u == first + at);
     }
-    if (RECORD) copy_or_clear<4>(tile[(at + 1) * PITCH - RECORD].item, row.records + 4 * u, true);
+    if (MODEL != FDK) {
+      copy_or_clear<4>(tile.records + at * Tile::RECORD_PITCH, row.records + 4 * u, true);
+    }
   }
 }
 
@@ -69,7 +73,6 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
                 const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int size) {
   extern __shared__ __align__(16) float memory[];
   __shared__ Local locals[ROUND];
-  Pack* const tiles = reinterpret_cast<Pack*>(memory);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, quarter = lane / 8;
   // Each quarter of a warp keeps the sums for one of the four cells.
   const Cell place = {warp % 2 * 8 + lane % 4 * (APART_X > 1 ? 1 : 2) + quarter % 2 * APART_X,
@@ -87,8 +90,7 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
       __syncthreads();
       if (threadIdx.x < count) {
         const unsigned walk = Group(sharing, block.rest).first_walk + round + threadIdx.x;
-        locals[threadIdx.x].fill(poses[walk],
-                                 voxel_centre<float>(g, corner.x, corner.y, 0), g);
+        locals[threadIdx.x].fill(poses[walk], voxel_centre<float>(g, corner.x, corner.y, 0), g);
       }
       for (int step = -8; step < count; step += 8) {
         finish_copies();
@@ -96,11 +98,12 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
         const int next = step + 8 + warp;
         if (next < count) {
           stage(locals[next].window, Row(rays, block.rest, round + next, g),
-                tiles + next % 16 * PITCH * size, g);
+                Tile(memory, next % 16, size), g);
         }
         for (int i = step + quarter; step >= 0 && i < min(step + 8, count); i += 4) {
           if (!locals[i].window.size) continue;
-          locals[i].gather(tiles + i % 16 * PITCH * size, {own.x & ~apart.x, own.y & ~apart.y}, apart, first, g, sums);
+          locals[i].gather(Tile(memory, i % 16, size), {own.x & ~apart.x, own.y & ~apart.y}, apart,
+                           first, g, sums);
         }
       }
     }
@@ -111,7 +114,8 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH > 8 ? 2 : 3)
         float total = sums[cell][k / PACK].item[k % PACK];
         total += __shfl_xor_sync(WARP, total, 8);
         total += __shfl_xor_sync(WARP, total, 16);
-        if (cell == 2 * bool(own.y & apart.y) + bool(own.x & apart.x)) kept[k / PACK].item[k % PACK] += total;
+        if (cell == 2 * bool(own.y & apart.y) + bool(own.x & apart.x))
+          kept[k / PACK].item[k % PACK] += total;
       }
     }
   };

@@ -3,13 +3,13 @@
 //
 // PACKS neighbouring lanes own a ray, one pack of images each. A group of images is stored twice,
 // as [x][y][WIDTH] and [y][x][WIDTH], with two cells of zeros all round. Each ray reads the copy in
-// which its neighbours' cells are next to its own. The warps of a block share L1, and SWEEP blocks of
-// neighbouring views start together to share L2.
+// which its neighbours' cells are next to its own. The warps of a block share L1, and SWEEP blocks
+// of neighbouring views start together to share L2.
 #include "images.h"
 
 using namespace tt;
 
-constexpr int RAYS = 32 / PACKS;  // a warp
+constexpr int RAYS = 32 / PACKS;              // a warp
 [[maybe_unused]] constexpr int STRETCH = 32;  // slabs between two barriers
 
 // A thread owns one pack of one cell.

@@ -10,10 +10,24 @@
 
 namespace tt {
 
-// A ray in a tile is its packs, and then its `Record` if it has one. An odd number of those keeps
-// neighbours in different banks.
-constexpr int RECORD = MODEL == FDK ? 0 : 4 / PACK;
-constexpr int PITCH = MODEL == FDK ? PACKS | 1 : ((WIDTH + 3) / 4 + 1 | 1) * RECORD;
+// A ray's packs in a tile are PITCH from the next one's. That is odd, to keep neighbours in
+// different banks.
+constexpr int PITCH = PACKS | 1;
+
+// A view's rays in shared memory. A ray model has a `Record` of four floats for each. It fills the
+// gap that PITCH leaves, if there is one, and otherwise the records follow all the packs.
+struct Tile {
+  static constexpr bool HAS_GAP = PITCH > PACKS;
+  static constexpr int RECORD_PITCH = HAS_GAP ? 4 * PITCH : 4;  // in floats
+  Pack* packs;
+  float* records;
+
+  // Each tile has room for `size` rays, which is a multiple of four.
+  TT_INLINE Tile(float* memory, int number, int size) {
+    memory += number * size * (PITCH * PACK + (MODEL == FDK || HAS_GAP ? 0 : 4));
+    packs = reinterpret_cast<Pack*>(memory), records = memory + (HAS_GAP ? WIDTH : size * PACK);
+  }
+};
 
 // In the ray models the four are neighbours, which share each ray's loads. In the voxel-driven one
 // eight lanes take 4 x 2 cells at a time, whose shadow is short enough for the banks.
@@ -36,7 +50,7 @@ struct Local {
     bend = pose.bend, middle = view.middle - window.first;
   }
 
-  TT_INLINE void gather(const Pack* tile, Cell own, Cell apart, Vec<float>, const Grid&,
+  TT_INLINE void gather(Tile tile, Cell own, Cell apart, Vec<float>, const Grid&,
                         Sums& sums) const {
     const Affine<float> starts = window.start, scales = scale, depths = depth;
     float columns[4], weights[4];
@@ -51,7 +65,7 @@ struct Local {
     for (int cell = 0; cell < 4; ++cell) {
       const Split u(columns[cell]);
       const float right = weights[cell] * u.fraction;
-      const Pack* rays = tile + u.cell() * PITCH;
+      const Pack* rays = tile.packs + u.cell() * PITCH;
       for (int p = 0; p < PACKS; ++p) {
         sums[cell][p].add(rays[p], weights[cell] - right);
         sums[cell][p].add(rays[PITCH + p], right);
@@ -139,19 +153,22 @@ struct Local {
   Window window;
   Affine<float> scale;
 
-  TT_INLINE void fill(const Pose<float>& pose,  Vec<float> start, const Grid& g) {
+  TT_INLINE void fill(const Pose<float>& pose, Vec<float> start, const Grid& g) {
     const Outlook<1> outlook(pose, start, g);
     scale = outlook.scale;
-    window = Window::of<1>(outlook.column, scale, outlook.columns, {REACH + 0.5f, REACH + 0.5f, 0}, g);
+    window =
+        Window::of<1>(outlook.column, scale, outlook.columns, {REACH + 0.5f, REACH + 0.5f, 0}, g);
   }
 
-  TT_INLINE void gather(const Pack* tile, Cell own, Cell, Vec<float> first, const Grid& g,
+  TT_INLINE void gather(Tile tile, Cell own, Cell, Vec<float> first, const Grid& g,
                         Sums& sums) const {
     const float x = own.x + 0.5f, y = own.y + 0.5f;
-    const Pack* ray = tile + ceiling(window.start.flat(x, y), reciprocal(scale.flat(x, y))) * PITCH;
+    const int start = ceiling(window.start.flat(x, y), reciprocal(scale.flat(x, y)));
+    const Pack* ray = tile.packs + start * PITCH;
+    const float* numbers = tile.records + start * Tile::RECORD_PITCH;
 #pragma unroll 1
-    for (int left = window.taps; left > 0; --left, ray += PITCH) {
-      const Record record = *reinterpret_cast<const Record*>(ray + PITCH - RECORD);
+    for (int left = window.taps; left > 0; --left, ray += PITCH, numbers += Tile::RECORD_PITCH) {
+      const Record record = *reinterpret_cast<const Record*>(numbers);
       float weights[4];
       record.weigh(first.x + own.x, first.y + own.y, g, weights);
       for (int p = 0; p < PACKS; ++p) {

@@ -82,7 +82,8 @@ TT_INLINE void gather_from(const Passage* passages, const Pack* columns, int tap
     const int lane = 31 - __clz(left);
     left ^= 1u << lane;
     const Passage p = passages[lane];
-    gather<UNROLLED ? TAPS : 0>(p, columns, UNROLLED ? TAPS : __shfl_sync(WARP, taps, lane), g, bottom, sums);
+    gather<UNROLLED ? TAPS : 0>(p, columns, UNROLLED ? TAPS : __shfl_sync(WARP, taps, lane), g,
+                                bottom, sums);
   }
   if constexpr (UNROLLED) gather_from<TAPS + 1>(passages, columns, taps, g, bottom, sums);
 }
@@ -109,8 +110,14 @@ TT_INLINE void gather_walks(const Pack* columns, const Pencil* pencils, const Gr
                       fmaf(low + (height - 1), rows_per_z, start_at) + 2 * half >= -1;
     const int taps = kept ? min(int(2 * half) + 1, g.nv) : 0;
     const float scale = reciprocal(max(g.nv - taps, 1)), inverse_span = reciprocal(span);
-    passages[lane] = {chord.column, start_at * scale, rows_per_z * scale, chord.source_z, level_row, chord.share,
-                      MODEL == JOSEPH ? middle : 0.5f - middle * inverse_span, inverse_span};
+    passages[lane] = {chord.column,
+                      start_at * scale,
+                      rows_per_z * scale,
+                      chord.source_z,
+                      level_row,
+                      chord.share,
+                      MODEL == JOSEPH ? middle : 0.5f - middle * inverse_span,
+                      inverse_span};
     __syncwarp();
     gather_from<1>(passages, columns, taps, g, bottom + lane, sums);
     __syncwarp();

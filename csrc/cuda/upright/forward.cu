@@ -109,7 +109,7 @@ TT_INLINE void narrow(Track& track, float source, float per_row, float lowest_ro
 }
 
 extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
- TT_RESIDENT(BLOCKS) * 8 / (COLUMNS * VIEWS))
+                                             TT_RESIDENT(BLOCKS) * 8 / (COLUMNS * VIEWS))
     upright_forward(const Pack* __restrict__ volumes, float* projections,
                     const Pencil* __restrict__ pencils, Grid g, Sharing sharing, int pitch) {
   __shared__ Visit queues[VIEWS][COLUMNS][64];
@@ -157,8 +157,8 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
     unsigned ballots[2];
     for (int k = 0; k < 2; ++k) {
       cells[k] = int(face) + track.cells / 2 - (line.rises() ? 1 - k : k);
-      kept[k] = shares[k] > 1e-30f && unsigned(cells[k]) < track.cells &&
-                group + lane < track.slabs;
+      kept[k] =
+          shares[k] > 1e-30f && unsigned(cells[k]) < track.cells && group + lane < track.slabs;
       ballots[k] = __ballot_sync(WARP, kept[k]);
     }
     int place = rank(ballots[0], lane) + rank(ballots[1], lane);
@@ -166,12 +166,12 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
       unsigned x = line.along_x ? group + lane : cells[k],
                y = line.along_x ? cells[k] : group + lane;
       if (kept[k]) {
- queue[place++] = Visit::of(y * g.nx + x, pitch, lane + 0.5f * (split + k), shares[k]);
-}
+        queue[place++] = Visit::of(y * g.nx + x, pitch, lane + 0.5f * (split + k), shares[k]);
+      }
     }
     // Where the first cell of the queue begins: the line may enter the volume among these slabs.
-    const float entry = __shfl_sync(WARP, kept[0] ? lane : lane + split,
-                                    __ffs(ballots[0] | ballots[1]) - 1);
+    const float entry =
+        __shfl_sync(WARP, kept[0] ? lane : lane + split, __ffs(ballots[0] | ballots[1]) - 1);
     __syncwarp();
 
     const float distance = first - source;
@@ -183,7 +183,8 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
       Run rays[RAYS];
       for (int r = 0; r < RAYS; ++r) {
         const float z = fmaf(unit_fma(middle, rise[r], source_height), faces, MAGIC);
-        const Face nearest = {__float_as_uint(z) - MAGIC_BITS, (z + (lowest - MAGIC)) - pencil.source_z};
+        const Face nearest = {__float_as_uint(z) - MAGIC_BITS,
+                              (z + (lowest - MAGIC)) - pencil.source_z};
         rays[r].begin(volume, nearest, period[r], distance, fmaxf(slab, entry));
       }
 #pragma unroll 2

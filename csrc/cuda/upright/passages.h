@@ -23,7 +23,7 @@ TT_INLINE Cell own_cell(Digits& block, const Sector& sector) {
 struct Chord {
   bool exists;
   unsigned column;  // where its rays begin, in projections that are [view][u][v]
-  float share;  // of a slab, or in Joseph's model the weight of the cell
+  float share;      // of a slab, or in Joseph's model the weight of the cell
   float middle, span, source_z, level_row;
 };
 
@@ -49,8 +49,8 @@ TT_INLINE void for_chords(const Pencil* pencils, const Grid& g, int reach, Cell 
 #endif
     const float source = line.along_x ? pencil.source_x : pencil.source_y;
     const float per_slab = pencil.dz_per_v * reciprocal(line.along_x ? line.major : -line.major);
-    take(Chord{view < g.views && u <= last && share > 1e-15f, (unsigned(view) * g.nu + u) * g.nv, share,
-               (i - source + 0.5f * (a + b)) * per_slab, fabsf(a - b) * fabsf(per_slab),
+    take(Chord{view < g.views && u <= last && share > 1e-15f, (unsigned(view) * g.nu + u) * g.nv,
+               share, (i - source + 0.5f * (a + b)) * per_slab, fabsf(a - b) * fabsf(per_slab),
                pencil.source_z, pencil.level_row});
     view += 32 / reach, column += 32 % reach;
     if (column >= reach) view += 1, column -= reach;

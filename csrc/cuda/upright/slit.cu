@@ -60,7 +60,8 @@ TT_INLINE void gather(const Passage* queue, const Pack* const* columns, int coun
 extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y,
                                              TT_RESIDENT(BLOCKS) * 8 / (TILE_X * TILE_Y))
     slit_adjoint(const Pack* __restrict__ columns, float* volumes,
-                 const Pencil* __restrict__ pencils, Grid g, Sharing sharing, int reach, int depth) {
+                 const Pencil* __restrict__ pencils, Grid g, Sharing sharing, int reach,
+                 int depth) {
   extern __shared__ __align__(16) float memory[];
   __shared__ Passage queues[TILE_Y * TILE_X][32];
   __shared__ const Pack* starts[TILE_Y * TILE_X][32];
@@ -87,7 +88,8 @@ extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y,
       reference.middle = __shfl_sync(WARP, chord.middle, leader);
       reference.source_z = __shfl_sync(WARP, chord.source_z, leader);
       reference.level_row = __shfl_sync(WARP, chord.level_row, leader);
-      const float lift = chord.source_z - reference.source_z, rise = chord.middle - reference.middle;
+      const float lift = chord.source_z - reference.source_z,
+                  rise = chord.middle - reference.middle;
       const float apart = fmaxf(fabsf(fmaf(low, rise, lift)), fabsf(fmaf(high, rise, lift))) +
                           0.5f * chord.span * fmaxf(-low, high);
       const bool is_near = apart < 0.495f && chord.level_row == reference.level_row;

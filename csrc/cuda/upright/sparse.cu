@@ -1,5 +1,5 @@
-// Siddon's forward projection on an upright panel, where few rays read each voxel of a large volume.
-// Constants: those of rays.h.
+// Siddon's forward projection on an upright panel, where few rays read each voxel of a large
+// volume. Constants: those of rays.h.
 //
 // It walks as oblique/forward.cu does, but takes its weights in x and y from `Line`, as the
 // transpose does. It needs half the registers of upright/forward.cu, so there are twice as many
@@ -64,10 +64,10 @@ TT_INLINE Pack project(const Pack* volume, Box<int> box, const Pencil& pencil, c
   return sum.times(unit);
 }
 
-extern "C" __global__ void __launch_bounds__(PIXELS * VIEWS,
+extern "C" __global__ void __launch_bounds__(PIXELS* VIEWS,
                                              TT_RESIDENT(BLOCKS) * 256 / (PIXELS * VIEWS))
     sparse_forward(const Pack* __restrict__ volumes, float* projections,
-                 const Pencil* __restrict__ pencils, Grid g, Sharing sharing, int pitch) {
+                   const Pencil* __restrict__ pencils, Grid g, Sharing sharing, int pitch) {
   project_own_ray(volumes, projections, pencils, g, sharing, pitch,
                   [&](const Pack* volume, const Box<int>& box, const Pencil& pencil, int u, int v) {
                     return project(volume, box, pencil, g, u, v);

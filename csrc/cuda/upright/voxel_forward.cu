@@ -1,8 +1,9 @@
 // The transpose of oblique/voxel_back.cu on an upright panel, as a gather: no atomics, the same
 // bits on every run. Constants: those of rows.h, and SPAN.
 //
-// A warp owns 32 RAYS rows of SPAN detector columns. Its lanes first try 32 cells in and beside their strip, slab by slab, and queue those in it; then every lane sums, for each of its rows, the few slices of
-// each cell that land near it. The volume is [y][x][pitch].
+// A warp owns 32 RAYS rows of SPAN detector columns. Its lanes first try 32 cells in and beside
+// their strip, slab by slab, and queue those in it; then every lane sums, for each of its rows, the
+// few slices of each cell that land near it. The volume is [y][x][pitch].
 #include "../strip.h"
 #include "rows.h"
 
@@ -36,7 +37,7 @@ TT_INLINE void gather(const Pack* volume, const Visit& cell, const float* rows, 
 }
 
 extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
- TT_RESIDENT(BLOCKS) * 8 / (COLUMNS * VIEWS))
+                                             TT_RESIDENT(BLOCKS) * 8 / (COLUMNS * VIEWS))
     voxel_forward(const Pack* __restrict__ volumes, float* projections,
                   const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch) {
   __shared__ Visit queues[VIEWS][COLUMNS][32];

@@ -43,10 +43,10 @@ def _rows_keep_to_their_slices(b: Bounds, model: Model) -> bool:
 
 def _tile(bounds: Bounds, model: Model, width: int) -> tuple[int, int]:
     """The rays in a tile of planar/back.cu, and the bytes of its 16 tiles for `width` images."""
-    rays = bounds.derived(window, 1, model.reach + 0.5, 0)[1]  # cells are taken in pairs
-    if model.follows_rays:  # see PITCH in planar/views.h
-        return rays, 16 * rays * 16 * (tiles((width, 4)) + 1 | 1)
-    return rays, 16 * rays * 4 * min(width, 4) * (tiles((width, 4)) | 1)
+    columns = bounds.derived(window, 1, model.reach + 0.5, 0)[1]  # cells are taken in squares
+    rays = 4 * tiles((columns, 4))
+    floats = width + 4 * (width > 4 or model.follows_rays)  # see `Tile` in planar/views.h
+    return rays, 16 * rays * 4 * floats
 
 
 def _abilities(bounds: Bounds, model: Model, shared: int) -> Abilities:
@@ -102,7 +102,8 @@ def to_volume(draft: Draft) -> None:
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
     """One interleaved copy, or two going forward. Empty lanes at most double the images in it."""
     if to_volume:  # each ray of a group also has a record, and rows are padded to four floats
-        return [min(8 * size.band, max(packing.most_room(size), 20 * size.band // size.items))]
+        one_walk = (4 + max(_WIDTHS)) * size.band // (size.items * size.nz)
+        return [min(8 * size.band, max(packing.most_room(size), one_walk))]
     cells = (size.ny + 4) * (size.nx + 4)
     one_piece = max(packing.most_room(size), 2 * max(_WIDTHS) * cells)
     return [min(4 * size.items * size.nz * cells, one_piece)]

@@ -24,7 +24,13 @@ _SLICES = {1: (1, 2, 4, 8), 2: (1, 2, 4), 4: (1, 2, 4)}
 FORWARD = Source(
     "upright/forward.cu",
     {"MODEL": (SIDDON,), "WIDTH": WIDTHS, "RAYS": _RAYS},
-    {"COLUMNS": 4, "VIEWS": 2, "SWEEP": {1: 8, 2: 16, 4: 16}, "BLOCKS": {1: 4, 2: 3, 4: 3}, "BOTH": {1:1,2:1,4:0}},
+    {
+        "COLUMNS": 4,
+        "VIEWS": 2,
+        "SWEEP": {1: 8, 2: 16, 4: 16},
+        "BLOCKS": {1: 4, 2: 3, 4: 3},
+        "BOTH": {1: 1, 2: 1, 4: 0},
+    },
 )
 SPARSE = Source(
     "upright/sparse.cu",
