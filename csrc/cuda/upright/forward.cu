@@ -20,7 +20,7 @@ struct Face {
 // A `Visit` is a cell in the queue, and a `Run` is a ray in a run of slabs. Places along the path
 // count slabs from the first of the 32, which is `distance` slabs from the source. A level ray on a
 // face meets it at NaN, and both forms then give it to the upper slice.
-#if WIDTH == 1
+#if BOTH
 // Loads are cheap, so a ray reads both slices of every cell.
 struct alignas(16) Visit {
   unsigned column;  // where the cell's voxels begin, in fours
@@ -33,7 +33,7 @@ struct alignas(16) Visit {
 
 struct Run {
   struct Four {
-    float slices[4];
+    Pack slices[4];
   };
   const Four* below;
   float sign, crossing;  // 1 if the ray rises; and where it meets the face, times that
@@ -44,10 +44,12 @@ struct Run {
   }
 
   TT_INLINE void visit(const Pack*, Visit cell, Pack& sum) const {
-    const float* pair = below[cell.column].slices;
-    const float lower = __ldg(pair), upper = __ldg(pair + 1);
+    const Pack* pair = below[cell.column].slices;
+    const Pack lower = pair[0].load(), upper = pair[1].load();
     const float under = unit_fma(fmaf(-sign, cell.middle, crossing), cell.inverse_share, 0.5f);
-    sum.add({fmaf(under, lower - upper, upper)}, cell.share);
+    for (int k = 0; k < WIDTH; ++k) {
+      sum.item[k] += cell.share * fmaf(under, lower.item[k] - upper.item[k], upper.item[k]);
+    }
   }
 
   TT_INLINE void end(const Pack*, Pack&) const {}
@@ -107,7 +109,7 @@ TT_INLINE void narrow(Track& track, float source, float per_row, float lowest_ro
 }
 
 extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
- TT_RESIDENT(BLOCKS) * 8 / (COLUMNS * VIEWS))
+                                             TT_RESIDENT(BLOCKS) * 8 / (COLUMNS * VIEWS))
     upright_forward(const Pack* __restrict__ volumes, float* projections,
                     const Pencil* __restrict__ pencils, Grid g, Sharing sharing, int pitch) {
   __shared__ Visit queues[VIEWS][COLUMNS][64];
@@ -155,8 +157,8 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
     unsigned ballots[2];
     for (int k = 0; k < 2; ++k) {
       cells[k] = int(face) + track.cells / 2 - (line.rises() ? 1 - k : k);
-      kept[k] = shares[k] > 1e-30f && unsigned(cells[k]) < track.cells &&
-                group + lane < track.slabs;
+      kept[k] =
+          shares[k] > 1e-30f && unsigned(cells[k]) < track.cells && group + lane < track.slabs;
       ballots[k] = __ballot_sync(WARP, kept[k]);
     }
     int place = rank(ballots[0], lane) + rank(ballots[1], lane);
@@ -164,12 +166,12 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
       unsigned x = line.along_x ? group + lane : cells[k],
                y = line.along_x ? cells[k] : group + lane;
       if (kept[k]) {
- queue[place++] = Visit::of(y * g.nx + x, pitch, lane + 0.5f * (split + k), shares[k]);
-}
+        queue[place++] = Visit::of(y * g.nx + x, pitch, lane + 0.5f * (split + k), shares[k]);
+      }
     }
     // Where the first cell of the queue begins: the line may enter the volume among these slabs.
-    const float entry = __shfl_sync(WARP, kept[0] ? lane : lane + split,
-                                    __ffs(ballots[0] | ballots[1]) - 1);
+    const float entry =
+        __shfl_sync(WARP, kept[0] ? lane : lane + split, __ffs(ballots[0] | ballots[1]) - 1);
     __syncwarp();
 
     const float distance = first - source;
@@ -181,7 +183,8 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
       Run rays[RAYS];
       for (int r = 0; r < RAYS; ++r) {
         const float z = fmaf(unit_fma(middle, rise[r], source_height), faces, MAGIC);
-        const Face nearest = {__float_as_uint(z) - MAGIC_BITS, (z + (lowest - MAGIC)) - pencil.source_z};
+        const Face nearest = {__float_as_uint(z) - MAGIC_BITS,
+                              (z + (lowest - MAGIC)) - pencil.source_z};
         rays[r].begin(volume, nearest, period[r], distance, fmaxf(slab, entry));
       }
 #pragma unroll 2
