@@ -54,10 +54,10 @@ TT_INLINE void cross_slab(const Pack* volume, int& offset, Minor b, Minor c, Pac
   const int second = offset + (b.share < c.share ? b.stride : c.stride);
   // It pays to skip a load of weight zero only if the load is a wide one.
   sum.add(volume[offset].load(), early);
-  if (WIDTH < 2 || early < 1) sum.add(volume[second].load(), late - early);
+  if (WIDTH == 1 || early < 1) sum.add(volume[second].load(), late - early);
   b.advance(offset);
   c.advance(offset);
-  if (WIDTH < 2 || late < 1) sum.add(volume[offset].load(), 1 - late);
+  if (WIDTH == 1 || late < 1) sum.add(volume[offset].load(), 1 - late);
 }
 
 // ceil_div by a power of two.

@@ -52,6 +52,9 @@ class Recorder:
     def __init__(self, limits):
         self.limits, self.launches = limits, []
 
+    def own(self, tensor):
+        return tensor
+
     def __call__(self, *arguments, **keywords):
         self.launches.append(Launch(*arguments, **keywords))
 

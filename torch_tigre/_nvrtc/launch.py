@@ -86,6 +86,11 @@ class Launcher:
         self._handed: dict[int, tuple[torch.Tensor, Any]] = {}
         self.limits = limits(device)
 
+    def own(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Notes a tensor that the package made on this device. Its address alone is passed on."""
+        self._handed[id(tensor)] = tensor, tensor.data_ptr()
+        return tensor
+
     def _array(self, tensor: torch.Tensor) -> Any:
         # Given a capsule rather than the tensor, CuPy makes no stream wait for another.
         if id(tensor) not in self._handed:

@@ -62,14 +62,12 @@ struct Model {
     const float x = PARALLEL ? centre.x - o.x : centre.x, y = PARALLEL ? centre.y - o.y : centre.y;
     const float near = fmaxf(fmaf(x, h.x, -fabsf(h.x)), fmaf(y, h.y, -fabsf(h.y)));
     const float far = fminf(fmaf(x, h.x, fabsf(h.x)), fmaf(y, h.y, fabsf(h.y)));
-    const float length = unit_fma(near, -1, far);
-    const Pack value = HAS_PACK && !(length > 0) ? Pack{} : value_of(record, size, ray.number);
-    float before[GROUP + 1];  // the length before the ray meets each face across z
-    for (int i = 0; i <= GROUP; ++i) {
-      const float face = centre.z + (2 * (slice + i) - 1);
-      before[i] = fminf(unit_fma(PARALLEL ? face - o.z : face, h.z, -near), length);
+    const Pack value = HAS_PACK && !(near < far) ? Pack{} : value_of(record, size, ray.number);
+    for (int i = slice; i < slice + GROUP; ++i) {
+      const float z = PARALLEL ? (centre.z + 2 * i) - o.z : centre.z + 2 * i;
+      const float begin = fmaxf(near, fmaf(z, h.z, -fabsf(h.z)));
+      sums[i].add(value, unit_fma(begin, -1, fminf(far, fmaf(z, h.z, fabsf(h.z)))));
     }
-    for (int i = 0; i < GROUP; ++i) sums[slice + i].add(value, fabsf(before[i + 1] - before[i]));
   }
 };
 #elif MODEL == JOSEPH

@@ -1,6 +1,5 @@
 // The exact transpose of upright/forward.cu, or of Joseph's model on such a scan, as a gather: no
-// atomics, the same bits on every run. Constants: those of passages.h; WIDTH; SLICES a lane; BLOCKS
-// of 256 threads a multiprocessor.
+// atomics, the same bits on every run. Constants: those of passages.h; WIDTH; SLICES a lane.
 //
 // A warp owns 32 SLICES slices of one column of voxels. Its lanes first try 32 pairs of a view and
 // a detector column, one each, and list those whose line crosses the cell; then every lane sums,
@@ -124,8 +123,11 @@ TT_INLINE void gather_walks(const Pack* columns, const Pencil* pencils, const Gr
   });
 }
 
+// Blocks of 256 threads a multiprocessor. With two wide slices a lane, more would crowd L1.
+constexpr int RESIDENT = WIDTH == 4 && SLICES == 2 ? 3 : 4;
+
 extern "C" __global__ void __launch_bounds__(32 * TILE_X * TILE_Y,
-                                             TT_RESIDENT(BLOCKS) * 8 / (TILE_X * TILE_Y))
+                                             TT_RESIDENT(RESIDENT) * 8 / (TILE_X * TILE_Y))
     upright_adjoint(const Pack* __restrict__ columns, float* volumes,
                     const Pencil* __restrict__ pencils, Grid g, Sharing sharing, int reach) {
   const Sector sector(g, sharing);

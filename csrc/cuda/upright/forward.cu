@@ -20,7 +20,7 @@ struct Face {
 // A `Visit` is a cell in the queue, and a `Run` is a ray in a run of slabs. Places along the path
 // count slabs from the first of the 32, which is `distance` slabs from the source. A level ray on a
 // face meets it at NaN, and both forms then give it to the upper slice.
-#if BOTH
+#if WIDTH == 1
 // Loads are cheap, so a ray reads both slices of every cell.
 struct alignas(16) Visit {
   unsigned column;  // where the cell's voxels begin, in fours

@@ -1,5 +1,5 @@
-// Siddon's forward projection on an upright panel, where few rays read each voxel of a large
-// volume. Constants: those of rays.h.
+// Siddon's forward projection on an upright panel, for shared walks in which a column has few rays,
+// or few to a slice. Constants: those of rays.h.
 //
 // It walks as oblique/forward.cu does, but takes its weights in x and y from `Line`, as the
 // transpose does. It needs half the registers of upright/forward.cu, so there are twice as many
@@ -27,11 +27,11 @@ TT_INLINE Pack project(const Pack* volume, Box<int> box, const Pencil& pencil, c
   const Line line(pencil, g, u);
   if (!line.along_x) exchange(box.x, box.y);
   const float source = line.along_x ? pencil.source_x : pencil.source_y, source_z = pencil.source_z;
-  const float dz = (v - pencil.level_row) * pencil.dz_per_v, unit = line.unit(g, dz);
+  const float unit = line.unit(g, (v - pencil.level_row) * pencil.dz_per_v);
   // Adding zero makes -0 positive, so that a level ray counts as rising. If it lies on a face it
   // meets that at NaN, which saturates to 0, and so it belongs to the upper slice.
-  const float slope = __fadd_rn(dz * reciprocal(line.along_x ? line.major : -line.major), 0);
-  const float period = reciprocal(slope);
+  const float per_row = pencil.dz_per_v / (line.along_x ? line.major : -line.major);
+  const float slope = __fadd_rn((v - pencil.level_row) * per_row, 0), period = 1 / slope;
   auto meets_side = [&](float j) { return fmaf(line.major, j, -line.offset) * line.inverse_minor; };
   auto meets_height = [&](float z) { return fmaf(z - source_z, period, source); };
 
@@ -53,7 +53,7 @@ TT_INLINE Pack project(const Pack* volume, Box<int> box, const Pencil& pencil, c
   volume = settled(volume);
   const float major = b.sign * line.major;
   // Slabs to go to the face in z. It stays below the period, so its rounding adds up to little.
-  float ahead = meets_height(c.sign * c.at) - i;
+  float ahead = fmaf(c.sign * c.at - source_z, period, source - i);
   Pack sum = {};
   in_step<1>(first, end, [&] {
     const float to_b = Line::before(major, line.offset, line.inverse_minor, i, b.at);

@@ -15,7 +15,7 @@ from ..._models import Model
 from ..._nvrtc import launch
 from . import generic, oblique, planar, ray_list, standing, upright
 from .bounds import Bounds, bounds_of
-from .call import Call, Size
+from .call import Aside, Call, Size
 from .program import Draft, Program
 
 _LARGE = 1 << 22  # voxels. A pass over fewer than this takes no longer than a launch.
@@ -105,10 +105,11 @@ def run(
     found = scan.derived(_standing, model, call.launch.limits.shared) if may_stand else None
     if found is None:
         return _apply(call, to_volume)
-    held = found.extra_bytes(to_volume, call.batch) // source.itemsize
+    copies = found.extra_bytes(to_volume, call.batch) // source.itemsize
 
     def apply(restated: Scan, source: torch.Tensor, target: torch.Tensor) -> None:
-        _apply(Call(call.launch, restated, None, model, source, target, held), to_volume)
+        aside = Aside(call.batch * (scan.views - restated.views) * call.nv * call.nu, copies)
+        _apply(Call(call.launch, restated, None, model, source, target, aside), to_volume)
 
     standing.run(found, to_volume, source, target, apply)
 
@@ -137,7 +138,7 @@ def _program(call: Call, family: Family, to_volume: bool) -> Program:
     """That of a whole call is kept with the bounds, which belong to one scan or to one circle."""
     kept = {} if call.part else call.bounds.derived(_programs)
     batch = call.scan.batch_shape, call.batch, call.is_aligned
-    key = family, to_volume, call.model, call.views, batch, call.held, call.launch.limits
+    key = family, to_volume, call.model, call.views, batch, call.aside, call.launch.limits
     if key not in kept:
         draft = Draft(call)
         (family.to_volume if to_volume else family.to_projections)(draft)

@@ -33,15 +33,26 @@ class Size(NamedTuple):
         return self.items * self.nz * self.ny * self.nx
 
 
+class Aside(NamedTuple):
+    """The elements that the caller of a restated scan has beside its source and its target."""
+
+    rays: int = 0  # in the given projections, but in other views
+    copies: int = 0  # in temporaries
+
+
+_NOTHING = Aside()
+
+
 class Task:
     """A model on `batch` items, `items` for each of the `scans`.
 
-    The sizes are those of the data in hand, which may be a part of the scan. `held` counts the
-    elements that have already been taken for temporaries.
+    The sizes are those of the data in hand, which may be a part of the scan.
     """
 
-    def __init__(self, scan: Scan, part: Part | None, model: Model, batch: int, held: int) -> None:
-        self.scan, self.part, self.model, self.batch, self.held = scan, part, model, batch, held
+    def __init__(
+        self, scan: Scan, part: Part | None, model: Model, batch: int, aside: Aside
+    ) -> None:
+        self.scan, self.part, self.model, self.batch, self.aside = scan, part, model, batch, aside
         self.scans = math.prod(scan.batch_shape)
         self.items = batch // self.scans
         self.nz, self.ny, self.nx = scan.volume_shape
@@ -76,9 +87,9 @@ class Call(Task):
         model: Model,
         source: torch.Tensor,
         target: torch.Tensor,
-        held: int = 0,
+        aside: Aside = _NOTHING,
     ) -> None:
-        super().__init__(scan, part, model, math.prod(source.shape[:-3]), held)
+        super().__init__(scan, part, model, math.prod(source.shape[:-3]), aside)
         self.launch, self.source, self.target = launch, source, target
         self.real = "double" if source.dtype == torch.float64 else "float"
 

@@ -57,7 +57,7 @@ class Piece(NamedTuple):
 def room(draft: Draft) -> int:
     """The floats that a copy may take."""
     volumes, rays = draft.nz * draft.ny * draft.nx, draft.views * draft.nv * draft.nu
-    floats = int(_SHARE * draft.batch * (volumes + rays)) - draft.held
+    floats = int(_SHARE * (draft.batch * (volumes + rays) + draft.aside.rays)) - draft.aside.copies
     if not draft.model.follows_rays:  # in `fdk` the projections are themselves a temporary
         floats = max(floats - draft.batch * rays, min(floats, _FILTER_ROOM))
     return max(floats, _LEAST_ROOM)

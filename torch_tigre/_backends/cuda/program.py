@@ -37,13 +37,14 @@ class Program(NamedTuple):
     floats: int  # in the workspace
 
     def run(self, call: Call) -> None:
-        workspace = call.source.new_empty(self.floats) if self.floats else None
+        own = call.launch.own
+        workspace = own(call.source.new_empty(self.floats)) if self.floats else None
         tensors = [call.source, call.target, workspace]
-        tensors += [function(call, *arguments) for function, arguments in self.tables]
+        tensors += [own(function(call, *arguments)) for function, arguments in self.tables]
         for head, given, operands, constants, shared in self.steps:
             arguments = list(given)
-            for place, own in operands:
-                arguments[place] = tensors[own]
+            for place, operand in operands:
+                arguments[place] = tensors[operand]
             call.launch(*head, tuple(arguments), constants, shared)
 
 
@@ -51,7 +52,7 @@ class Draft(Task):
     """A call's task, and the launches that have been written down for it so far."""
 
     def __init__(self, call: Call) -> None:
-        super().__init__(call.scan, call.part, call.model, call.batch, call.held)
+        super().__init__(call.scan, call.part, call.model, call.batch, call.aside)
         self.limits, self.is_aligned = call.launch.limits, call.is_aligned
         self.program = Program([], [], 0)
 

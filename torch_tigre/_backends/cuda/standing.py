@@ -135,7 +135,7 @@ def standing(scan: Scan, model: Model) -> Standing | None:
             u, v = (voxels[:, i] for i in ((_V, _U) if transposed else (_U, _V)))
             if not _is_nearly_upright(scan.layout, u, v, axes[2]):
                 continue
-            rises = bool(v[0, axes[2]] > 0)
+            rises = bool(v[0, axes[2]] > 0) or not model.follows_rays  # FDK's kernels take either
             if axes == _Z_UP and rises and not transposed and _is_upright(scan, model):
                 return None
             if _keeps_major_axes(scan, model, axes) and (

@@ -24,13 +24,7 @@ _SLICES = {1: (1, 2, 4, 8), 2: (1, 2, 4), 4: (1, 2, 4)}
 FORWARD = Source(
     "upright/forward.cu",
     {"MODEL": (SIDDON,), "WIDTH": WIDTHS, "RAYS": _RAYS},
-    {
-        "COLUMNS": 4,
-        "VIEWS": 2,
-        "SWEEP": {1: 8, 2: 16, 4: 16},
-        "BLOCKS": {1: 4, 2: 3, 4: 3},
-        "BOTH": {1: 1, 2: 1, 4: 0},
-    },
+    {"COLUMNS": 4, "VIEWS": 2, "SWEEP": {1: 8, 2: 16, 4: 16}, "BLOCKS": {1: 4, 2: 2, 4: 2}},
 )
 SPARSE = Source(
     "upright/sparse.cu",
@@ -52,7 +46,7 @@ VOXEL_FORWARD = Source(
 ADJOINT = Source(
     "upright/adjoint.cu",
     {"MODEL": (SIDDON, JOSEPH), "WIDTH": WIDTHS, "SLICES": _SLICES[1]},
-    {"TILE_X": 2, "TILE_Y": {1: 2, 2: 4, 4: 4}, "PATCH": {1: 16, 2: 8, 4: 8}, "BLOCKS": 4},
+    {"TILE_X": 2, "TILE_Y": {1: 2, 2: 4, 4: 4}, "PATCH": {1: 16, 2: 8, 4: 8}},
     lambda constants: constants["SLICES"] in _SLICES[constants["WIDTH"]],
 )
 SLIT = Source(
@@ -92,8 +86,8 @@ def _slices_seen(b: Bounds) -> float:
 
 
 def _is_sparse(b: Bounds) -> bool:
-    """Whether upright/sparse.cu is the quicker for four lanes. The limit was found on an H100."""
-    return b.panel_shape[0] < 1.4 * _slices_seen(b)
+    """Whether a column has so few rays that upright/sparse.cu is the quicker, as on an H100."""
+    return b.panel_shape[0] < max(256, 1.7 * _slices_seen(b))
 
 
 def _slides(b: Bounds, model: Model) -> bool:
@@ -198,7 +192,7 @@ def _backproject_rays(draft: Draft, one: Pass) -> None:
         constants, floats = {**common, "ROWS": tiles((draft.nv, 32))}, one.width * depth
         numbers.append(depth)
 
-    tile_x, tile_y, patch, _ = source.tile(one.width).values()
+    tile_x, tile_y, patch, *_ = source.tile(one.width).values()
     nx, ny = one.sector(draft.nx, draft.ny)
     blocks = patch**2 * tiles((nx, patch * tile_x), (ny, patch * tile_y), (draft.nz, depth))
     squares, threads = tiles((draft.nu, 32), (draft.nv, 32)), (32, tile_x, tile_y)
