@@ -10,12 +10,17 @@ template <int N>
 TT_INLINE void copy_or_clear(float* target, const float* source, bool inside) {
 #if __CUDA_ARCH__ >= 800
 #if BYPASS
-  if constexpr (N == 4) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(unsigned(__cvta_generic_to_shared(target))), "l"(source), "r"(inside ? 16 : 0) : "memory"); else
+  if constexpr (N == 4)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                     unsigned(__cvta_generic_to_shared(target))),
+                 "l"(source), "r"(inside ? 16 : 0)
+                 : "memory");
+  else
 #endif
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(
-                   unsigned(__cvta_generic_to_shared(target))),
-               "l"(source), "n"(4 * N), "r"(inside ? 4 * N : 0)
-               : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(
+                     unsigned(__cvta_generic_to_shared(target))),
+                 "l"(source), "n"(4 * N), "r"(inside ? 4 * N : 0)
+                 : "memory");
 #else
   using Vector = Items<N>;
   *reinterpret_cast<Vector*>(target) = inside ? *reinterpret_cast<const Vector*>(source) : Vector{};

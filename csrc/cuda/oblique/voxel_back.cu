@@ -15,36 +15,35 @@ using namespace tt;
 // If UPRIGHT, a warp has 8 x 4 columns. Otherwise it has 4 x 4 x 2 voxels, whose shadow is small in
 // any pose: two threads then share a column, and take every other slice.
 constexpr int LAYERS = UPRIGHT ? 1 : 2, THREADS = 256 * LAYERS, OWN = SLICES / LAYERS;
-constexpr int ROUND = 64;  // views that are prepared at a time
+constexpr int ROUND = 64;  // views that are prepared at a time, by two warps
+
+// The pixels that a block needs of one view.
+struct alignas(16) Shadow {
+  int u, v, width, count;      // the last two in vectors
+  const float* images[WIDTH];  // each lane's projection, if it has one
+};
 
 // A view as one block sees it: points count from the block's first voxel, and pixels from its tile.
 struct alignas(16) Local {
-  Affine<float> column, row, scale, depth;
-  struct alignas(16) Tile {
-    int u, v;
-    short width, height;  // with the width in vectors. No height if it is all zeros.
-    int images[WIDTH];    // each lane's, counted from the group's first, or a negative number
-  } tile;
-  float own_bend, middle, level;
+  Affine<float> column, row, scale, depth;  // If UPRIGHT, the bend takes the place of column.z.
+  Shadow shadow;
+  float bend, middle, level;
 
-  // If UPRIGHT, two rates along z are zero, and these take their places to save two loads.
-  TT_INLINE float bend() const { return UPRIGHT ? column.z : own_bend; }
-  TT_INLINE bool is_seen() const { return UPRIGHT ? scale.z != 0 : tile.height != 0; }
-
-  TT_INLINE void fill(const Pose<float>* poses, const Group& group, int walk, Vec<float> first,
-                      const Grid& g) {
+  TT_INLINE void fill(const float* projections, const Pose<float>* poses, const Group& group,
+                      int walk, Vec<float> first, const Grid& g) {
     const Pose<float>& pose = poses[group.first_walk + walk];
     const Outlook<SLICES> view(pose, first, g);
     scale = view.scale, depth = pose.depth.from(first);
     const Window across = Window::bilinear<SLICES>(view.column, scale, view.columns, VECTOR);
     const Window up = Window::bilinear<SLICES>(view.row, scale, view.rows);
-    column = across.start, tile.u = across.first, tile.width = ceil_div(across.size, VECTOR);
-    row = up.start, tile.v = up.first, tile.height = across.size ? up.size : 0;
-    own_bend = pose.bend, middle = view.middle - tile.u, level = view.level - tile.v;
-    if (UPRIGHT) column.z = own_bend, scale.z = tile.height;
+    const int width = ceil_div(across.size, VECTOR);
+    column = across.start, row = up.start,
+    shadow = {across.first, up.first, width, width * up.size};
+    bend = pose.bend, middle = view.middle - across.first, level = view.level - up.first;
+    if (UPRIGHT) column.z = bend;
     for (int lane = 0; lane < WIDTH; ++lane) {
       const Long image = group.image(poses, walk, lane);
-      tile.images[lane] = image < 0 ? -1 : image - group.first * group.all.views;
+      shadow.images[lane] = image < 0 ? nullptr : projections + image * g.nv * g.nu;
     }
   }
 };
@@ -54,18 +53,18 @@ struct Tiles {
   float* first;
   int pitch, size;
 
-  TT_INLINE void stage(Local::Tile view, const float* projections, const Grid& g) const {
-    const int u = view.u, v = view.v, width = view.width, count = width * view.height;
+  TT_INLINE void stage(const Shadow shadow, const float* projections, const Grid& g) const {
 #pragma unroll 1
-    for (int i = threadIdx.x; i < count; i += THREADS) {
-      const int row = quotient(i, width), column = (i - row * width) * VECTOR;
-      const bool inside = unsigned(u + column) < g.nu && unsigned(v + row) < g.nv;
+    for (int i = threadIdx.x; i < shadow.count; i += THREADS) {
+      const int row = quotient(i, shadow.width), column = (i - row * shadow.width) * VECTOR;
+      const int u = shadow.u + column, v = shadow.v + row;
+      const bool inside = unsigned(u) < g.nu && unsigned(v) < g.nv;
+      const unsigned pixel = inside ? v * g.nu + u : 0;
       for (int lane = 0; lane < WIDTH; ++lane) {
-        const bool exists = inside && (WIDTH == 1 || view.images[lane] >= 0);
-        const Long image = Long(view.images[lane]) * (g.nv * g.nu);
+        const bool exists = WIDTH == 1 || shadow.images[lane];
         copy_or_clear<VECTOR>(first + lane * size + row * pitch + column,
-                              projections + (exists ? image + ((v + row) * g.nu + u + column) : 0),
-                              exists);
+                              (exists ? shadow.images[lane] : projections) + pixel,
+                              inside && exists);
       }
     }
   }
@@ -84,10 +83,12 @@ struct Tiles {
 TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sums) {
   const float inverse = reciprocal(view.scale.flat(own.x, own.y));
   const float depth = view.depth.flat(own.x, own.y), weight = reciprocal(depth * depth);
-  float column = view.column.flat(own.x, own.y) * inverse;
+  const Items<4> across = reinterpret_cast<const Items<4>&>(view.column);  // in one load
+  const auto [per_x, per_y, bend, constant] = across.item;
+  float column = fmaf(per_x, own.x, fmaf(per_y, own.y, constant)) * inverse;
   float start = view.row.flat(own.x, own.y) * inverse, step = view.row.z * inverse;
-  if (view.bend() != 0) {
-    const Curl curl(column - view.middle, view.bend());
+  if (bend != 0) {
+    const Curl curl(column - view.middle, bend);
     column = fmaf(column - view.middle, curl.column, view.middle);
     start = fmaf(start - view.level, curl.row, view.level), step *= curl.row;
   }
@@ -122,8 +123,7 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
   const float column = view.column(first), row = view.row(first);
   const float scale = view.scale(first), depth = view.depth(first);
   const Vec<float> steps = Vec<float>{view.column.z, view.row.z, view.scale.z} * 2;
-  const float deeper = 2 * view.depth.z, bend = view.bend(), middle = view.middle,
-              level = view.level;
+  const float deeper = 2 * view.depth.z, bend = view.bend, middle = view.middle, level = view.level;
   const SharedRows rows(tiles.first, tiles.pitch, MAGIC_BITS);
   for (int s = 0; s < OWN; ++s) {
     const float inverse = reciprocal(fmaf(s, steps.z, scale)), own_depth = fmaf(s, deeper, depth);
@@ -152,7 +152,7 @@ TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sum
 }
 
 TT_INLINE void sample(const Local& view, const Tiles& tiles, Cell own, Pack* sums) {
-  view.bend() == 0 ? sample<false>(view, tiles, own, sums) : sample<true>(view, tiles, own, sums);
+  view.bend == 0 ? sample<false>(view, tiles, own, sums) : sample<true>(view, tiles, own, sums);
 }
 #endif
 
@@ -163,29 +163,38 @@ extern "C" __global__ void __launch_bounds__(512 >> UPRIGHT, UPRIGHT ? BLOCKS : 
                int size) {
   extern __shared__ __align__(16) float memory[];
   __shared__ Local locals[ROUND];
+  __shared__ int ends[2];  // of the views that see the block, which are listed around the middle
   Digits block;
   const Cell square = own_square(block, g, sharing);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const Cell place =
       UPRIGHT ? own_column() : Cell{warp % 4 * 4 + lane % 4, warp / 4 * 4 + lane / 4 % 4};
   const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES;
-  projections += Group(sharing, block.rest).first * sharing.views * g.nv * g.nu;
   auto tiles = [&](int i) { return Tiles{memory + (i & 1) * WIDTH * size, pitch, size}; };
 
   auto gather = [&](int quarters, Pack* sums) {
     const Cell corner = square.turned_square(16, quarters, g), own = place.turned(quarters, 16, 16);
     for (int first = 0; first < g.views; first += ROUND) {
-      const int count = min(ROUND, g.views - first);
       __syncthreads();
-      if (threadIdx.x < count) {
-        locals[threadIdx.x].fill(poses, Group(sharing, block.rest), first + threadIdx.x,
-                                 voxel_centre<float>(g, corner.x, corner.y, z), g);
+      if (threadIdx.x < ROUND) {
+        const int walk = first + threadIdx.x;
+        Local local;
+        local.fill(projections, poses, Group(sharing, block.rest), min(walk, g.views - 1),
+                   voxel_centre<float>(g, corner.x, corner.y, z), g);
+        const unsigned seen = __ballot_sync(WARP, walk < g.views && local.shadow.count);
+        const int start = warp ? 32 : 32 - __popc(seen);
+        if (seen >> lane & 1) locals[start + rank(seen, lane)] = local;
+        if (lane == 0) ends[warp] = warp ? start + __popc(seen) : start;
       }
-      for (int i = -1; i < count; ++i) {
+      __syncthreads();
+      const int begin = ends[0], end = ends[1];
+      if (begin < end) tiles(begin).stage(locals[begin].shadow, projections, g);
+#pragma unroll 1
+      for (int i = begin; i < end; ++i) {
         finish_copies();
         __syncthreads();
-        if (i + 1 < count) tiles(i + 1).stage(locals[i + 1].tile, projections, g);
-        if (i >= 0 && locals[i].is_seen()) sample(locals[i], tiles(i), own, sums);
+        if (i + 1 < end) tiles(i + 1).stage(locals[i + 1].shadow, projections, g);
+        sample(locals[i], tiles(i), own, sums);
       }
     }
   };
