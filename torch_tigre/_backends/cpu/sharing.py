@@ -180,7 +180,7 @@ class _Call:
             slabs, runs = math.ceil(self.ny / thickness), math.ceil(walks / run)
             staged = self.ny * layer + walks * image * (slabs if runs > 1 else 1)
             is_cached = (thickness * layer + run * image) * self.dtype.itemsize <= _CACHE
-            time = staged * (_TO_STAGE if is_cached else _TO_STAGE_FROM_MEMORY)
+            time: float = staged * (_TO_STAGE if is_cached else _TO_STAGE_FROM_MEMORY)
             time += _FOR_EACH_CALL * slabs * (1 + 2 * runs)
             time += self.scans * groups * self._walking(sharing, walks, slabs)
             plan = Plan(sharing, groups, math.ceil(self.ny / slabs), math.ceil(walks / runs))

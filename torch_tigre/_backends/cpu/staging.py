@@ -80,9 +80,9 @@ def _forms(
     scan: Scan, model: Model, dtype: torch.dtype, lanes: Sharing, counts: tuple[int, ...]
 ) -> tuple[np.ndarray, _Form, _Form]:
     """The view whose rays each walk follows, and the forms of the volumes and the projections."""
-    slices, views, rows = counts
+    (slices, views, rows), (_, ny, nx) = counts, scan.volume_shape
     walks = sharing.walks(scan, model, dtype, lanes.turns, views)
-    volume = _turned_volume(slices, *scan.volume_shape[1:], lanes.turns)
+    volume = _turned_volume(slices, ny, nx, lanes.turns)
     panel = _turned_views(walks, views, rows, scan.panel_shape[1])
     skipped, padding = lanes.skipped(model, slices, rows), lanes.padding(model)
     return (
