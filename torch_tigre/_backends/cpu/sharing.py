@@ -202,7 +202,8 @@ class _Call:
         # These are fitted to Siddon's model. The others interpolate, which takes longer.
         if sharing.upright:
             registers = max(1, width / 32)
-            column, slowdown = 40 + height * (2.5 + 4 * registers), 2
+            horizontal = 70 if self.model.follows_rays else 40  # what a column's elements share
+            column, slowdown = horizontal + height * (2.5 + 4 * registers), 2
         else:
             column, slowdown = height * (15 + width / 5), 3
         return walks * columns * column * (1 if self.model is SIDDON else slowdown)
