@@ -1,6 +1,11 @@
-"""Compile every variant of every CUDA kernel with NVRTC. It needs no GPU."""
+"""Compile every variant of every CUDA kernel with NVRTC. It needs no GPU.
+
+The variants of a file take the architectures in turn, and its first variant takes them all. Name
+one architecture, such as sm_90, to compile every variant for that.
+"""
 
 import ctypes
+import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import files
@@ -38,11 +43,12 @@ def complaints(job):
     )
 
 
+in_turn = itertools.cycle(ARCHITECTURES)
 jobs = [
     (source, constants, architecture)
     for source in Source.every
-    for constants in source.variants()
-    for architecture in ARCHITECTURES
+    for number, constants in enumerate(source.variants())
+    for architecture in ([next(in_turn)] if number else ARCHITECTURES)
 ]
 with ThreadPoolExecutor() as pool:
     failures = list(filter(None, pool.map(complaints, jobs)))

@@ -15,19 +15,40 @@ def scanner(voxels, pixels, **changes):
     return tt.Geometry(**fields, nDetector=pixels, dDetector=409.6 / pixels[1], **changes)
 
 
-FIVE = turn(5, 0.05)
+def tilted(angles, tilt):
+    return np.stack([angles, 0 * angles + tilt, 0 * angles], 1)
+
+
+FIVE, TWELVE = turn(5, 0.05), turn(12, 0.05)
+CLIMB = np.outer(np.arange(-150, 150) * 0.04, (1, 0, 0))
 SCANS = {
     "a pixel a voxel": (scanner((256,) * 3, (256, 256)), FIVE, 1),
     "fine pixels": (scanner((256,) * 3, (512, 512)), FIVE, 1),
     "odd": (scanner((250, 301, 333), (251, 333)), FIVE, 1),
     "diagonal views": (scanner((64,) * 3, (97, 97)), turn(8), 3),
     "rolled": (scanner((256,) * 3, (512, 512), rotDetector=(0.005, 0, 0)), FIVE, 1),
-    "tilted": (scanner((256,) * 3, (384, 384)), np.stack([FIVE, np.full(5, 0.5), 0 * FIVE], 1), 1),
+    "tilted": (scanner((256,) * 3, (384, 384)), tilted(FIVE, 0.5), 1),
     "slit": (
         scanner((256,) * 3, (64, 512), offOrigin=np.outer(FIVE * 30 - 90, (1, 0, 0))),
         FIVE,
         1,
     ),
+    "helix": (
+        scanner((128, 256, 256), (64, 736), detector="curved", offOrigin=CLIMB),
+        0.05 + np.arange(300) / 150,
+        1,
+    ),
+    "turns in slabs": (scanner((256,) * 3, (256, 256)), TWELVE, 1),
+    "turns, fine pixels": (scanner((200, 255, 255), (512, 512)), TWELVE, 1),
+    "turns, curved": (scanner((256,) * 3, (512, 512), detector="curved"), TWELVE, 6),
+    "turns, tilted": (scanner((256,) * 3, (384, 384)), tilted(TWELVE, 0.9), 1),
+    "turns, short": (scanner((256,) * 3, (512, 512)), turn(60, 0.05)[:34], 1),
+    "on its side": (
+        scanner((128,) * 3, (256, 256), rotDetector=(np.pi / 2, 0, 0)),
+        turn(80, 0.05),
+        1,
+    ),
+    "curved fan": (scanner((1, 512, 512), (1, 768), detector="curved"), turn(152, 0.05), 1),
     "fan": (scanner((1, 512, 512), (1, 768)), turn(150, 0.05), 19),
     "parallel slices": (tt.geometry("parallel", (300, 256, 256)), FIVE, 1),
 }

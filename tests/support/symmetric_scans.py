@@ -34,6 +34,7 @@ SCANS = {
     "upside down": (square(rotDetector=(np.pi, 0, 0), offDetector=(0.7, -1)), EIGHT),
     "on its side": (square(rotDetector=(np.pi / 2, 0, 0), offDetector=(0.7, -1)), EIGHT),
     "laminography": (square(), tilted(EIGHT, 0.5)),
+    "steep laminography": (square(), tilted(EIGHT, 1.3)),
     "curved": (square(detector="curved", DSO=9.3, DSD=23.1, offDetector=(0.7, -1)), EIGHT),
     "fan": (square(nVoxel=(1, 6, 6), nDetector=(1, 9)), EIGHT),
     "parallel": (square(**PARALLEL, nDetector=(3, 8)), EIGHT),
