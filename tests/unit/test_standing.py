@@ -95,7 +95,10 @@ def assert_matches(found, scan, model, matrix, batch=(2,)):
 
 def assert_upright(found, model):
     assert bounds.is_upright(bounds.bounds_of(found.scan), model)
-    assert (found.scan.vectors[:, 9:12] @ found.scan.layout.steps[:, 2] > 0).all()
+    if model.follows_rays:
+        assert (found.scan.vectors[:, 9:12] @ found.scan.layout.steps[:, 2] > 0).all()
+    else:  # these kernels take rows in either order
+        assert not found.flipped
     assert standing(found.scan, model) is None
 
 
@@ -110,6 +113,9 @@ def halved(monkeypatch):
 def test_a_restated_scan_is_upright_and_gives_the_same_answers(name, model):
     scan = scan_of(*CASES[name])
     found = standing(scan, _models.MODELS[model])
+    if model == "FDK" and bounds.is_upright(bounds.bounds_of(scan), _models.FDK):
+        assert found is None
+        return
     assert_upright(found, _models.MODELS[model])
     assert not found.in_halves(2)
     assert_matches(found, scan, model, matrix_of(name, model))
@@ -245,9 +251,17 @@ def full_size(name):
     return geo.moved(rotation=UP["y"]) if name == "about y" else geo
 
 
-@pytest.mark.parametrize("model", _models.MODELS.values(), ids=MODELS)
-@pytest.mark.parametrize("name", ["upside down", "sideways", "about y", "matrices"])
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        (name, model)
+        for name in ("upside down", "sideways", "about y", "matrices")
+        for model in MODELS
+        if (name, model) != ("upside down", "FDK")  # which needs no restating
+    ],
+)
 def test_real_scans_stand_upright_in_fours_within_the_memory_limit(name, model):
+    model = _models.MODELS[model]
     found = standing(scan_of(full_size(name)), model)
     assert_upright(found, model)
     for scan in found.scan, *(half.scan for half in found.halves):
