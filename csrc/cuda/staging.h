@@ -6,21 +6,20 @@
 namespace tt {
 
 // Starts to copy N floats to shared memory, or zeros if not `inside`. Both ends are aligned to N.
-template <int N>
+// A copy that is not CACHED goes past L1, which suits long rows that no other block nearby reads.
+template <int N, bool CACHED = true>
 TT_INLINE void copy_or_clear(float* target, const float* source, bool inside) {
 #if __CUDA_ARCH__ >= 800
-#if BYPASS
-  if constexpr (N == 4)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                     unsigned(__cvta_generic_to_shared(target))),
-                 "l"(source), "r"(inside ? 16 : 0)
+  const unsigned address = __cvta_generic_to_shared(target), bytes = inside ? 4 * N : 0;
+  if constexpr (CACHED || N < 4) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(source),
+                 "n"(4 * N), "r"(bytes)
                  : "memory");
-  else
-#endif
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(
-                     unsigned(__cvta_generic_to_shared(target))),
-                 "l"(source), "n"(4 * N), "r"(inside ? 4 * N : 0)
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
+                 "r"(bytes)
                  : "memory");
+  }
 #else
   using Vector = Items<N>;
   *reinterpret_cast<Vector*>(target) = inside ? *reinterpret_cast<const Vector*>(source) : Vector{};

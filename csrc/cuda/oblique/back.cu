@@ -37,37 +37,50 @@ TT_INLINE Pack value_of(const Record* record, int size, float number) {
 enum Ties { NONE, LEAVE, TAKE };
 
 #if MODEL == SIDDON
-// The record holds what differs from ray to ray. In a cone beam that is half its periods, and in a
-// parallel beam twice its origin.
+// The record holds what differs from ray to ray: its periods in a cone beam, and its origin in a
+// parallel beam. Distances are doubled, so that faces lie 1 from a voxel's centre, and lengths
+// along a ray count LONGEST slabs as 1.
+constexpr float LONGEST = 4;
+
 struct Model {
-  Vec<float> centre, half_period;  // twice the first voxel's centre; from the source in a cone beam
+  Vec<float> centre, period;  // of the first voxel, from the source in a cone beam
 
   TT_INLINE Model(const Pose<float>& pose, Vec<float> point, Cell, const Grid& g) {
     const Vec<float> source = PARALLEL ? Vec<float>{} : Crossings::source(pose, g);
     centre = {2 * (point.x - source.x), 2 * (point.y - source.y), 2 * (point.z - source.z)};
-    if (PARALLEL) half_period = Crossings(pose, g, 0, 0).period * 0.5f;
+    if (PARALLEL) period = Crossings(pose, g, 0, 0).period * (0.5f / LONGEST);
   }
 
   static TT_INLINE bool prepare(const Pose<float>& pose, const Grid& g, int u, int v, Pack value,
                                 Record* record, int size, Ties, Vec<float>) {
     const Crossings ray(pose, g, u, v);
-    set_value(record, size, PARALLEL ? ray.origin * 2.f : ray.period * 0.5f, value.times(ray.unit));
+    set_value(record, size, PARALLEL ? ray.origin * 2.f : ray.period * (0.5f / LONGEST),
+              value.times(LONGEST * ray.unit));
     return false;
   }
 
-  TT_INLINE void add(const Record* record, int size, int slice, Pack* sums) const {
+  // Whether a ray through these voxels may take more than LONGEST slabs to cross their column.
+  TT_INLINE bool is_steep() const {
+    if (PARALLEL) return fminf(fabsf(period.x), fabsf(period.y)) > 0.5f;
+    return fabsf(centre.z) + 2 * SLICES > LONGEST * (fmaxf(fabsf(centre.x), fabsf(centre.y)) - 1);
+  }
+
+  TT_INLINE void add(const Record* record, int size, int slice, bool may_be_steep,
+                     Pack* sums) const {
     const Record ray = *record;
-    const Vec<float> h = PARALLEL ? half_period : ray.vector,
-                     o = PARALLEL ? ray.vector : Vec<float>{};
+    const Vec<float> h = PARALLEL ? period : ray.vector, o = PARALLEL ? ray.vector : Vec<float>{};
     const float x = PARALLEL ? centre.x - o.x : centre.x, y = PARALLEL ? centre.y - o.y : centre.y;
     const float near = fmaxf(fmaf(x, h.x, -fabsf(h.x)), fmaf(y, h.y, -fabsf(h.y)));
     const float far = fminf(fmaf(x, h.x, fabsf(h.x)), fmaf(y, h.y, fabsf(h.y)));
-    const Pack value = HAS_PACK && !(near < far) ? Pack{} : value_of(record, size, ray.number);
-    for (int i = slice; i < slice + GROUP; ++i) {
-      const float z = PARALLEL ? (centre.z + 2 * i) - o.z : centre.z + 2 * i;
-      const float begin = fmaxf(near, fmaf(z, h.z, -fabsf(h.z)));
-      sums[i].add(value, unit_fma(begin, -1, fminf(far, fmaf(z, h.z, fabsf(h.z)))));
+    const float length = unit_fma(near, -1, far);
+    const Pack value = HAS_PACK && !(length > 0) ? Pack{} : value_of(record, size, ray.number);
+    float before[GROUP + 1];  // the ray's passage before it meets each face across z
+    for (int i = 0; i <= GROUP; ++i) {
+      const float face = centre.z + (2 * (slice + i) - 1), z = PARALLEL ? face - o.z : face;
+      before[i] =
+          may_be_steep ? fminf(fmaxf(z * h.z, near), far) : fminf(unit_fma(z, h.z, -near), length);
     }
+    for (int i = 0; i < GROUP; ++i) sums[slice + i].add(value, fabsf(before[i + 1] - before[i]));
   }
 };
 #elif MODEL == JOSEPH
@@ -102,7 +115,7 @@ struct Model {
     return __uint_as_float((__float_as_uint(number) & ~1u) | mark);
   }
 
-  TT_INLINE void add(const Record* record, int size, int slice, Pack* sums) const {
+  TT_INLINE void add(const Record* record, int size, int slice, bool, Pack* sums) const {
     const Record ray = *record;
     const float b = ray.vector.x, c = ray.vector.y, b_slope = ray.vector.z, c_slope = ray.number;
     float weights[GROUP];
@@ -141,7 +154,7 @@ struct Model {
     return false;
   }
 
-  TT_INLINE void add(const Record* record, int size, int slice, Pack* sums) const {
+  TT_INLINE void add(const Record* record, int size, int slice, bool, Pack* sums) const {
     const Record a = record[0], b = record[size];
     const Vec<float> step = b.vector;
     const Vec<float> p = {a.vector.x - cell.x, a.vector.y - cell.y, a.vector.z - (cell.z + slice)};
@@ -222,7 +235,8 @@ struct Band {
     for (int left = local.v.taps; left > 0; --left) {
 #pragma unroll(COLUMNS ? COLUMNS : 1)
       for (int column = 0; column < columns; ++column) {
-        for (int i = 0; i < GROUPS; ++i) model.add(rows[i] + column, size, GROUP * i, sums);
+        for (int i = 0; i < GROUPS; ++i)
+          model.add(rows[i] + column, size, GROUP * i, !COLUMNS, sums);
       }
       for (int i = 0; i < GROUPS; ++i) rows[i] += pitch;
     }
@@ -247,13 +261,15 @@ struct Band {
           const Record* record = records + (v - first) * pitch + starts[i].x;
 #pragma unroll 1
           for (int left = local.u.taps; left > 0; --left)
-            model.add(record++, size, GROUP * i, sums);
+            model.add(record++, size, GROUP * i, true, sums);
         }
       }
-    } else if (MODEL == SIDDON && local.u.taps == 2) {
+#if MODEL == SIDDON
+    } else if (local.u.taps == 2 && !model.is_steep()) {
       gather_all<2>(model, local, starts, sums);
-    } else if (MODEL == SIDDON && local.u.taps == 3) {
+    } else if (local.u.taps == 3 && !model.is_steep()) {
       gather_all<3>(model, local, starts, sums);
+#endif
     } else {
       gather_all<0>(model, local, starts, sums);
     }

@@ -62,9 +62,9 @@ struct Tiles {
       const unsigned pixel = inside ? v * g.nu + u : 0;
       for (int lane = 0; lane < WIDTH; ++lane) {
         const bool exists = WIDTH == 1 || shadow.images[lane];
-        copy_or_clear<VECTOR>(first + lane * size + row * pitch + column,
-                              (exists ? shadow.images[lane] : projections) + pixel,
-                              inside && exists);
+        copy_or_clear<VECTOR, false>(first + lane * size + row * pitch + column,
+                                     (exists ? shadow.images[lane] : projections) + pixel,
+                                     inside && exists);
       }
     }
   }
