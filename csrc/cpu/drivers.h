@@ -26,7 +26,7 @@ struct Drivers : ArrangedJob {
 
   // Rays are taken in bands of this many rows, a column at a time. Neighbours in both
   // directions cross many of the same voxels, which are then still in the cache.
-  static constexpr int BAND = 16;
+  static constexpr int BAND = 4;
 
   // Calls visit(ray, offset of its pixel) for the pixels in `seen` of the band from `first_row` on.
   template <class Visit>
