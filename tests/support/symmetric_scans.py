@@ -50,6 +50,10 @@ SCANS = {
     "borderline cone": (square(nVoxel=(4, 6, 6), nDetector=(5, 7)), turn(8)),
     "borderline cone, offset": (square(nDetector=(4, 7), COR=1), turn(8)),
     "borderline cone, odd": (square(5, nDetector=(4, 7), COR=0.5), turn(8)),
+    "borderline curved, upside down": (
+        square(nVoxel=(4, 6, 6), nDetector=(5, 7), detector="curved", rotDetector=(np.pi, 0, 0)),
+        turn(8),
+    ),
     "borderline fan": (square(nVoxel=(1, 6, 6), nDetector=(1, 9)), turn(8)),
     "borderline parallel": (square(**PARALLEL, nDetector=(4, 7)), turn(8)),
     "borderline parallel, odd": (square(5, **PARALLEL, nDetector=(3, 6)), turn(8)),

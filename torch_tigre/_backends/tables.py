@@ -112,7 +112,10 @@ def _rays(kind: str, vectors: Row, settings: Row) -> _Rays:
         [a + (count - 1) / 2 * b for a, b in zip(function, scale, strict=True)]
         for function, count in ((column, nu), (row, nv))
     )
-    arc = world.bend_and_lift() if kind == "curved" else (0.0, 0.0)
+    arc: tuple[Number, Number] = 0.0, 0.0
+    if kind == "curved":
+        bend, lift = world.bend_and_lift()
+        arc = bend, snapped(lift, magnitude / v.length())  # or a level ray could leave its face
     functions = column, row, scale, depth
     return _Rays(origin, direction, start, arc, functions, _snapped(source, magnitude))
 
