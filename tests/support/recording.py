@@ -12,6 +12,8 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_tigre._nvrtc import launch
 from torch_tigre._nvrtc.sources import Source
@@ -76,6 +78,27 @@ def record(function, *arguments, limits=GPUS["H100"]):
     for one in recorder.launches:
         check(one, limits)
     return recorder.launches
+
+
+class Memory(TorchDispatchMode):
+    """Follows the float32 tensors that torch's operations make."""
+
+    def __init__(self, *given):
+        super().__init__()
+        self.sizes = {StorageWeakRef(t.untyped_storage()): 0 for t in given}
+        self.peak = 0
+
+    @property
+    def held(self):
+        return sum(size for storage, size in self.sizes.items() if not storage.expired())
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and result.dtype == torch.float32:
+            storage = result.untyped_storage()
+            self.sizes.setdefault(StorageWeakRef(storage), storage.nbytes())
+        self.peak = max(self.peak, self.held)
+        return result
 
 
 class Parameter(NamedTuple):

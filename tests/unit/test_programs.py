@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from recording import GPUS, record, temporaries
+from recording import GPUS, Memory, Recorder, record, temporaries
 from scans import turn
 
 import torch_tigre as tt
@@ -11,6 +11,7 @@ from torch_tigre._backends import cuda
 from torch_tigre._backends.cuda import program
 from torch_tigre._geometry.reading import read_scan
 from torch_tigre._models import INTERPOLATED, MODELS, SIDDON
+from torch_tigre._nvrtc import launch
 
 
 def scan_of(side, panel, angles, slices=None, **changes):
@@ -91,6 +92,19 @@ def test_copies_stay_within_five_quarters_of_the_data(
     launches, tensors = planned(scan_of(side, panel, turn(views), slices), model, to_volume, items)
     taken = sum(tensor.nbytes for tensor in temporaries(launches, *tensors))
     assert taken <= 1.25 * sum(tensor.nbytes for tensor in tensors)
+
+
+@both_ways
+@every_model
+@pytest.mark.parametrize("roll", [np.pi / 2, np.pi])
+def test_so_do_those_of_a_scan_that_is_set_upright(roll, model, to_volume, monkeypatch):
+    """A launcher keeps the tensors that it was given, and so does each of these recorders."""
+    monkeypatch.setattr(launch, "Launcher", lambda _: Recorder(GPUS["H100"]))
+    scan = scan_of(256, PANEL, turn(360), rotDetector=(roll, 0, 0))
+    x, y = (torch.empty(1, *s, device="meta") for s in (scan.volume_shape, scan.projection_shape))
+    with Memory(x, y) as memory:
+        cuda.run(scan, model, to_volume, *((y, x) if to_volume else (x, y)), None)
+    assert 0 < memory.peak <= 1.25 * (x.nbytes + y.nbytes)
 
 
 def test_a_warm_call_plans_nothing(monkeypatch):

@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 import reference
 import torch
+from recording import Memory
 from scans import MODELS, cone, error, tiny, turn
 from scipy.spatial.transform import Rotation
-from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_tigre as tt
 from torch_tigre import _models
@@ -271,27 +270,6 @@ def test_real_scans_stand_upright_in_fours_within_the_memory_limit(name, model):
     share = 0.51 if found.in_halves(1) else 1
     for to_volume, packed in (False, volume), (True, share * projections):
         assert found.extra_bytes(to_volume, 1) + packed <= 1.25 * (volume + projections)
-
-
-class Memory(TorchDispatchMode):
-    """Follows the float32 tensors that torch's operations make."""
-
-    def __init__(self, *given):
-        super().__init__()
-        self.sizes = {StorageWeakRef(t.untyped_storage()): 0 for t in given}
-        self.peak = 0
-
-    @property
-    def held(self):
-        return sum(size for storage, size in self.sizes.items() if not storage.expired())
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **kwargs or {})
-        if isinstance(result, torch.Tensor) and result.dtype == torch.float32:
-            storage = result.untyped_storage()
-            self.sizes.setdefault(StorageWeakRef(storage), storage.nbytes())
-        self.peak = max(self.peak, self.held)
-        return result
 
 
 @pytest.mark.usefixtures("halved")

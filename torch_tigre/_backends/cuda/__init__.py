@@ -109,7 +109,8 @@ def run(
 
     def apply(restated: Scan, source: torch.Tensor, target: torch.Tensor) -> None:
         aside = Aside(call.batch * (scan.views - restated.views) * call.nv * call.nu, copies)
-        _apply(Call(call.launch, restated, None, model, source, target, aside), to_volume)
+        own = launch.Launcher(source.get_device())  # which holds its tensors while it lives
+        _apply(Call(own, restated, None, model, source, target, aside), to_volume)
 
     standing.run(found, to_volume, source, target, apply)
 
