@@ -68,7 +68,7 @@ def planned_device(request, monkeypatch):
     monkeypatch.setattr(sharing, "_COPY", 0)
     if tight:
         monkeypatch.setattr(packing, "has_room_for_turns", lambda *_: True)
-        monkeypatch.setattr(packing, "room", lambda _: 0)
+        monkeypatch.setattr(packing, "room", lambda *_, **__: 0)
         monkeypatch.setattr(packing, "_THINNEST", 2)
     return "cuda"
 

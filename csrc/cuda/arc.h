@@ -10,7 +10,8 @@ namespace tt {
 struct Arc {
   float cosine = 1, sine;  // the sine is divided by the bend, and so counts columns
 
-  // Taylor's series, which are within float32's rounding up to 90 degrees.
+  // Taylor's series, which are within float32's rounding up to 90 degrees. `Tangent` goes further
+  // only for columns that see no voxel.
   TT_INLINE Arc(float columns, float bend) : sine(columns) {
     if (bend == 0) return;
     const float angle = columns * bend, square = __fmul_rn(angle, angle);

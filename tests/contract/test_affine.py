@@ -94,6 +94,17 @@ def test_siddon_and_its_transpose_are_the_chords_of_the_voxels(scanner, grid, de
     assert_same(got, want, tolerance_for(dtype))
 
 
+def test_a_curved_panel_that_is_upright_on_a_sheared_grid(device, dtype):
+    """In voxels its rows are level and its columns upright, but the radius of its arc slopes."""
+    scanner = tiny(nDetector=(9, 21), dDetector=1.7, detector="curved", DSO=60, DSD=120)
+    shape, steps = (6, 16, 8), np.array([[0, 0, 1], [0, 1, 0], [1, 0, 0.3]])
+    geo = in_the_world(scanner, turn(1), affine_of(steps, shape), shape)
+    matrix, A = chords(geo, *world_rays(scanner, turn(1))), tt.Projector(geo)
+    x = torch.randn(shape, device=device, dtype=dtype)
+    want = both_ways(lambda x: matrix @ x.flatten(), x.cpu().double())
+    assert_same((A(x).flatten(), A.T(A(x))), want, tolerance_for(dtype))
+
+
 @each_grid
 @pytest.mark.parametrize("scanner", SCANNERS)
 def test_atb_samples_the_panel_from_each_voxels_place(scanner, grid, device, dtype, monkeypatch):

@@ -327,6 +327,7 @@ def assert_within(tensors, bounds, itemsize):
 def test_a_part_keeps_to_its_familys_workspace(name, model):
     scan, device = forms_of(name)["fixed"], "meta" if name in HUGE else "cpu"
     cases = [(1, DTYPES[0], "T4"), (2, DTYPES[0], "H100"), (3, DTYPES[1], "H100")]
+    cases.append((6, DTYPES[0], "H100"))  # two groups of four, if the views are few
     for items, dtype, gpu in [*cases, (70 if name in HUGE else 9, DTYPES[0], "T4")]:
         family = cuda.family_of(scan, model, dtype, GPUS[gpu].shared)
         for part in parts_of(scan, family):

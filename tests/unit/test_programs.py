@@ -41,7 +41,7 @@ SYMMETRIC = {
     "both ends of the turn": (np.linspace(0, 2 * np.pi, 361), {}),
     "a short scan": (turn(360)[:200], {}),
     "a rolled panel": (turn(360), {"rotDetector": (0.01, 0, 0)}),
-    "a curved panel": (turn(360), {"detector": "curved"}),
+    "a curved panel": (turn(360), {"detector": "curved", "offDetector": (31.7, 2.3)}),
 }
 both_ways = pytest.mark.parametrize("to_volume", [False, True], ids=["forward", "back"])
 every_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
@@ -66,6 +66,18 @@ def test_without_symmetry_only_a_batch_shares_them(to_volume):
 def test_a_panel_on_its_side_or_upside_down_gets_the_upright_kernels(roll, to_volume):
     scan = scan_of(256, PANEL, turn(360), rotDetector=(roll, 0, 0))
     assert planned(scan, SIDDON, to_volume)[0][-1].source.file.startswith("upright")
+
+
+def test_so_does_a_curved_one_that_is_offset():
+    scan = scan_of(256, PANEL, turn(360), detector="curved", offDetector=(31.7, 2.3))
+    assert planned(scan, SIDDON, True)[0][-1].name == "upright_adjoint"
+
+
+def test_both_directions_share_alike_although_their_copies_differ():
+    sizes = {"nVoxel": (32, 256, 256), "dVoxel": 1, "nDetector": (32, 256), "dDetector": 2}
+    geo = tt.Geometry(DSO=1024, DSD=2048, **sizes, rotDetector=(np.pi, 0, 0))
+    forward, back = (planned(read_scan(geo, turn(360)), SIDDON, way)[0] for way in (False, True))
+    assert widths(forward) == widths(back)
 
 
 def test_the_interpolated_model_is_tuned_within_the_shared_memory_of_a_t4():

@@ -11,7 +11,7 @@ from torch.utils.dlpack import to_dlpack
 from .._compat.torch_internals import current_stream_address
 from .sources import Constants, Source
 
-_STATIC_SHARED = 15 << 10  # the most that a kernel with tiles declares beside them
+_STATIC_SHARED = 15 << 10  # bytes that are left for what a kernel declares beside its tiles
 
 # Modules and their kernels, for as long as the process lives. `Source.variants` bounds them.
 _compiled: dict[tuple[Any, ...], Any] = {}

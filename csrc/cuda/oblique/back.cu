@@ -197,8 +197,8 @@ struct Local {
 // Some rows of a block's shadow, in shared memory.
 struct Band {
   Record* records;
-  int size;        // rays that there is room for
-  int pitch;       // which keeps neighbouring rows in other banks
+  int size;  // rays that there is room for
+  int pitch;
   int first, end;  // rows, counted from the shadow's first
 
   // Returns whether this thread left some of a ray out.

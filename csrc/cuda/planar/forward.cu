@@ -1,5 +1,5 @@
 // Every model from images to projections, for planar scans. Constants: those of images.h;
-// RUNS of neighbouring rays and VIEWS a block, with a warp for each pair of those; SWEEP.
+// VIEWS a block, with a warp for each; SWEEP; BLOCKS of 256 threads a multiprocessor.
 //
 // PACKS neighbouring lanes own a ray, one pack of images each. A group of images is stored twice,
 // as [x][y][WIDTH] and [y][x][WIDTH], with two cells of zeros all round. Each ray reads the copy in
@@ -128,13 +128,12 @@ TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u
 }
 #endif
 
-extern "C" __global__ void __launch_bounds__(32 * RUNS * VIEWS,
-                                             TT_RESIDENT(BLOCKS) * 8 / (RUNS * VIEWS))
+extern "C" __global__ void __launch_bounds__(32 * VIEWS, TT_RESIDENT(BLOCKS) * 8 / VIEWS)
     planar_forward(const Pack* __restrict__ packs, float* projections,
                    const View* __restrict__ views, Grid g, Sharing sharing) {
   Digits block;
   int walk = block.next(SWEEP) * VIEWS;
-  const int u = block.next(ceil_div(g.nu, RAYS * RUNS)) * RAYS * RUNS + threadIdx.y;
+  const int u = block.next(ceil_div(g.nu, RAYS)) * RAYS + threadIdx.y;
   walk += block.next(ceil_div(g.views, SWEEP * VIEWS)) * SWEEP * VIEWS;
   if (walk >= g.views) return;
   walk += threadIdx.z;

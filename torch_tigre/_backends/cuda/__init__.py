@@ -19,6 +19,7 @@ from .call import Aside, Call, Size
 from .program import Draft, Program
 
 _LARGE = 1 << 22  # voxels. A pass over fewer than this takes no longer than a launch.
+_MOST_PROGRAMS = 256  # of one scan. A circle on the GPU needs one for each number of views.
 
 
 class Family(Protocol):
@@ -105,10 +106,11 @@ def run(
     found = scan.derived(_standing, model, call.launch.limits.shared) if may_stand else None
     if found is None:
         return _apply(call, to_volume)
-    copies = found.extra_bytes(to_volume, call.batch) // source.itemsize
+    forward, back = (found.extra_bytes(way, call.batch) // source.itemsize for way in (False, True))
 
     def apply(restated: Scan, source: torch.Tensor, target: torch.Tensor) -> None:
-        aside = Aside(call.batch * (scan.views - restated.views) * call.nv * call.nu, copies)
+        others = call.batch * (scan.views - restated.views) * call.nv * call.nu
+        aside = Aside(others, (forward, back))
         own = launch.Launcher(source.get_device())  # which holds its tensors while it lives
         _apply(Call(own, restated, None, model, source, target, aside), to_volume)
 
@@ -140,11 +142,13 @@ def _program(call: Call, family: Family, to_volume: bool) -> Program:
     kept = {} if call.part else call.bounds.derived(_programs)
     batch = call.scan.batch_shape, call.batch, call.is_aligned
     key = family, to_volume, call.model, call.views, batch, call.aside, call.launch.limits
-    if key not in kept:
+    if (program := kept.get(key)) is None:
         draft = Draft(call)
         (family.to_volume if to_volume else family.to_projections)(draft)
-        kept[key] = draft.program
-    return kept[key]
+        if len(kept) >= _MOST_PROGRAMS:
+            kept.clear()
+        program = kept[key] = draft.program
+    return program
 
 
 def _programs(_: Bounds) -> dict[object, Program]:

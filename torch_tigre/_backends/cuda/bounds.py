@@ -19,6 +19,7 @@ TOO_MANY = 1 << 20  # pixels, for any shared memory
 # times as long as wide, and a source as near as the kernels allow, keep that under 1%.
 _BETWEEN_SAMPLES = 1.02
 _MOST_OBLONG = 4
+_ROUNDING = 1e-12  # of a direction in float64, with room for the formulas that lead to it
 _MOST_CURL = 0.3  # the tangent up to which `Curl` of csrc/cuda/arc.h is within float32's rounding
 
 
@@ -59,6 +60,10 @@ def is_upright(b: Bounds, model: Model) -> bool:
     """Whether the panel's columns run along z, and its rows are level."""
     steps = b.origin[:, 1:] if b.parallel else b.direction[:, 1:]
     if steps[:, 0, 2].any() or steps[:, 1, :2].any():
+        return False
+    # On a sheared grid, the radius of a curved panel may slope although its rows do not.
+    slope = b.direction[:, 0, 2] - b.lift * b.direction[:, 2, 2]
+    if b.curved and (np.abs(slope) > _ROUNDING * np.abs(b.direction[:, 0]).max(1)).any():
         return False
     if model.follows_rays:
         return True

@@ -37,7 +37,7 @@ class Aside(NamedTuple):
     """The elements that the caller of a restated scan has beside its source and its target."""
 
     rays: int = 0  # in the given projections, but in other views
-    copies: int = 0  # in temporaries
+    copies: tuple[int, int] = 0, 0  # in temporaries, going forward and going back
 
 
 _NOTHING = Aside()

@@ -137,9 +137,9 @@ def launch_rays(
     draft: Draft, one: Pass, source: Source, name: str, table: Operand, constants: Constants
 ) -> None:
     """Runs a kernel that is built on csrc/cuda/rays.h."""
-    rows, pixels, views, sweep, *_ = source.tile(one.width).values()
-    rows = min(rows, power_of_two(draft.nv))
-    threads = rows, pixels // rows, views
+    tile = source.tile(one.width)
+    rows, views, sweep = min(tile["ROWS"], power_of_two(draft.nv)), tile["VIEWS"], tile["SWEEP"]
+    threads = rows, tile["PIXELS"] // rows, views
     blocks = sweep * tiles((draft.nv, rows), (draft.nu, threads[1]), (one.walks, views * sweep))
     pairs = draft.model is INTERPOLATED and one.width == 1
     for packs, piece, pitch in packing.slabs(draft, one, RAY_MARGINS, pairs):
@@ -161,7 +161,8 @@ def _backproject_rays(draft: Draft, one: Pass) -> None:
 
 
 def _project_voxels(draft: Draft, one: Pass) -> None:
-    rows, columns, sweep = VOXEL_FORWARD.tile(one.width).values()
+    tile = VOXEL_FORWARD.tile()
+    rows, columns, sweep = tile["ROWS"], tile["COLUMNS"], tile["SWEEP"]
     lanes = min(16, power_of_two(tiles((draft.nv, rows))))
     patches = (draft.nv, rows * lanes), (draft.nu, columns * 128 // lanes), (one.walks, 2 * sweep)
     blocks, threads = sweep * tiles(*patches), (lanes, 128 // lanes, 2)

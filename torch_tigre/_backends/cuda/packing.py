@@ -14,7 +14,7 @@ from ..._nvrtc.sources import Source
 from ..grid import narrowed
 from .call import Size, tiles
 from .program import SOURCE, Draft, Operand
-from .sharing import WIDTHS, Pass, sharing
+from .sharing import WIDTHS, Pass, most_lanes, sharing
 
 PACK = Source("pack.cu", {"WIDTH": WIDTHS})
 
@@ -40,8 +40,8 @@ class Margins(NamedTuple):
         return packs + -packs % self.multiple
 
     def workspace(self, size: Size, lanes_an_item: int = 1) -> int:
-        """A bound on the floats in a part's copy. Only its last group can have an empty lane."""
-        lanes = max(size.items + (size.items > 1), lanes_an_item * size.items)
+        """A bound on the floats in a part's copy."""
+        lanes = max(most_lanes(size.items), lanes_an_item * size.items)
         return lanes * self.columns(size.ny, size.nx) * self.pitch(size.nz)
 
 
@@ -54,10 +54,11 @@ class Piece(NamedTuple):
     sharing: np.ndarray
 
 
-def room(draft: Draft) -> int:
-    """The floats that a copy may take."""
+def room(draft: Draft, to_volume: bool = False) -> int:
+    """The floats that a copy may take: of the volumes, or with `to_volume` of the projections."""
     volumes, rays = draft.nz * draft.ny * draft.nx, draft.views * draft.nv * draft.nu
-    floats = int(_SHARE * (draft.batch * (volumes + rays) + draft.aside.rays)) - draft.aside.copies
+    floats = int(_SHARE * (draft.batch * (volumes + rays) + draft.aside.rays))
+    floats -= draft.aside.copies[to_volume]
     if not draft.model.follows_rays:  # in `fdk` the projections are themselves a temporary
         floats = max(floats - draft.batch * rays, min(floats, _FILTER_ROOM))
     return max(floats, _LEAST_ROOM)
@@ -99,8 +100,8 @@ def slabs(
 
     covered = one.sector(nx, ny) if one.width * one.step == 4 else (nx, ny)
     across, down = (
-        (margins.sides > 0) + tiles((n + margins.sides * (n == whole), 8))
-        for n, whole in zip(covered, (nx, ny), strict=True)
+        (margins.sides > 0) + tiles((n + margins.sides * (n == size), 8))
+        for n, size in zip(covered, (nx, ny), strict=True)
     )
     for (first_group, groups), (first, slices) in itertools.product(runs, slabs):
         pitch, grid = margins.pitch(slices), narrowed(draft.sizes, one.walks, first, slices)
@@ -123,7 +124,7 @@ def runs_of_groups(draft: Draft, one: Pass, floats: int) -> tuple[Operand, list[
 
 def runs_of_walks(draft: Draft, one: Pass, floats: int) -> tuple[Operand, list[Piece]]:
     """Likewise for a copy of the projections, which takes `floats` for each walk of a group."""
-    fitting = room(draft) // floats
+    fitting = room(draft, to_volume=True) // floats
     group_runs = _runs(draft.scans * one.groups, fitting // one.walks)
     walk_runs = _runs(one.walks, min(fitting, (2**31 - 1) // floats))  # counted in 32 bits
     pieces = [

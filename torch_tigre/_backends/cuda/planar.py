@@ -16,7 +16,7 @@ _CHOICES = {"WIDTH": _WIDTHS, "MODEL": [m for m in MODELS.values() if "planar" i
 FORWARD = Source(
     "planar/forward.cu",
     _CHOICES,
-    {"RUNS": 1, "VIEWS": 4, "SWEEP": 8, "BLOCKS": 4},
+    {"VIEWS": 4, "SWEEP": 8, "BLOCKS": 4},
 )
 BACK = Source("planar/back.cu", _CHOICES)
 
@@ -70,7 +70,7 @@ def to_projections(draft: Draft) -> None:
     cells = (draft.ny + 4) * (draft.nx + 4)
     for one in _passes(draft):
         tile, lanes = FORWARD.tile(one.width), tiles((one.width, 4))
-        threads = _, rays, views = lanes, 32 // lanes * tile["RUNS"], tile["VIEWS"]
+        threads = _, rays, views = lanes, 32 // lanes, tile["VIEWS"]
         blocks = tile["SWEEP"] * tiles((draft.nu, rays), (one.walks, views * tile["SWEEP"]))
         constants = {"WIDTH": one.width, "MODEL": draft.model}
         table = (sharing.pencils if draft.model is SIDDON else sharing.poses)(draft, one)

@@ -91,6 +91,11 @@ def passes(task: Task, items: int, abilities: Abilities, may_turn: bool) -> tupl
     return _by_items(items, task.views, abilities.costs)
 
 
+def most_lanes(items: int) -> int:
+    """In one pass of a 3D kernel over so many items. Its last group may have empty lanes."""
+    return items if items in WIDTHS else max(WIDTHS) * tiles((items, max(WIDTHS)))
+
+
 def poses(draft: Draft, one: Pass) -> Operand:
     if one.listing is None:
         return draft.table(Call.poses)

@@ -155,8 +155,8 @@ def to_volume(draft: Draft) -> None:
 
 
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
-    if to_volume:  # the last group of items may have an empty lane
-        packs = size.band + size.band // size.items * (size.items > 1)
+    if to_volume:
+        packs = size.band // size.items * sharing.most_lanes(size.items)
         return [packs] if model.follows_rays else []
     return [max(_RAY_MARGINS.workspace(size), oblique.RAY_MARGINS.workspace(size))]
 
@@ -192,7 +192,8 @@ def _backproject_rays(draft: Draft, one: Pass) -> None:
         constants, floats = {**common, "ROWS": tiles((draft.nv, 32))}, one.width * depth
         numbers.append(depth)
 
-    tile_x, tile_y, patch, *_ = source.tile(one.width).values()
+    tile = source.tile(one.width)
+    tile_x, tile_y, patch = tile["TILE_X"], tile["TILE_Y"], tile["PATCH"]
     nx, ny = one.sector(draft.nx, draft.ny)
     blocks = patch**2 * tiles((nx, patch * tile_x), (ny, patch * tile_y), (draft.nz, depth))
     squares, threads = tiles((draft.nu, 32), (draft.nv, 32)), (32, tile_x, tile_y)
