@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scans import MODELS, adjoint_gap, error, pair, turn
+from symmetric_scans import tilted
 
 import torch_tigre as tt
 
@@ -13,10 +14,6 @@ pytestmark = pytest.mark.gpu
 def scanner(voxels, pixels, **changes):
     fields = {"DSO": 1000, "DSD": 1536, "nVoxel": voxels, "dVoxel": 256 / max(voxels)}
     return tt.Geometry(**fields, nDetector=pixels, dDetector=409.6 / pixels[1], **changes)
-
-
-def tilted(angles, tilt):
-    return np.stack([angles, 0 * angles + tilt, 0 * angles], 1)
 
 
 FIVE, TWELVE = turn(5, 0.05), turn(12, 0.05)

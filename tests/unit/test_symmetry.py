@@ -10,6 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scans import MODELS, changed, cone, error, tiny, turn
+from symmetric_scans import tilted
 
 import torch_tigre as tt
 from torch_tigre import _models
@@ -51,10 +52,6 @@ def pairs(table, turns):
     """Each leader with each of its partners, and the quarter turns between them."""
     rows = [] if table is None else table
     return [(r[0], r[k], k * turns.step) for r in rows for k in range(1, turns.width) if r[k] >= 0]
-
-
-def tilted(angles, tilt):
-    return np.stack([angles, 0 * angles + tilt, 0 * angles], 1)
 
 
 def lifted(heights):

@@ -14,9 +14,9 @@ import numpy as np
 from .._core.algebra import Vec
 from .._core.layout import Layout
 from .._core.scan import Scan, View
+from .tables import SNAP
 
 LEAD = 1.00001  # an axis must beat those before it by this factor, as in csrc/models/sampled.h
-_SNAP = 1e-14  # `tables.snapped` moves a number by up to this share of its vector's length
 
 
 def in_voxels(layout: Layout, w: Vec) -> Vec:
@@ -65,7 +65,7 @@ def along_faces(scan: Scan, axis: int, margin: np.ndarray) -> np.ndarray:
     source, centre, u, v = (in_voxels(layout, w) for w in View.of(scan.vectors)[:4])
     # The tables put a ray on a face if it is within float64's rounding of it.
     extent = 1 + source.length() + centre.length() + nu * u.length() + nv * v.length()
-    margin = margin + 2 * _SNAP * extent
+    margin = margin + 2 * SNAP * extent
     half, angle = scan.volume_shape[2 - axis] / 2, margin / (max(scan.volume_shape) / 2)
     normal, found = Vec(*np.eye(3)[axis]), np.zeros(scan.views, bool)
 

@@ -2,7 +2,6 @@
 
 import functools
 import struct
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,41 +13,35 @@ _FORM = struct.Struct("10iI7f7d")
 _ALL = 2**32 - 1  # items that share a table of views, if there is only one
 
 
-class Sizes(NamedTuple):
-    """All that a `Grid` depends on, but for its number of views."""
-
-    layout: Layout
-    model: Model
-    items_per_scan: int
-    first_slice: int
-    slices: int
-    first_row: int
-    rows: int
-
-
-def sizes(scan: Scan, model: Model, part: Part | None, items_per_scan: int) -> Sizes:
-    common = scan.layout, model, items_per_scan if scan.batch_shape else _ALL
-    if part is None:
-        return Sizes(*common, 0, scan.volume_shape[0], 0, scan.panel_shape[0])
-    slices, _, rows = part.counts
-    return Sizes(*common, part.slices.start, slices, part.rows.start, rows)
-
-
 def grid(scan: Scan, model: Model, part: Part | None, items_per_scan: int) -> np.ndarray:
-    views = part.counts[1] if part else scan.views
-    return narrowed(sizes(scan, model, part, items_per_scan), views)
+    """As one opaque value, since CuPy would list a record's fields at every launch."""
+    sharing = items_per_scan if scan.batch_shape else _ALL
+    if part is None:
+        return _packed(scan.layout, model, sharing, scan.views)
+    return _packed(
+        scan.layout,
+        model,
+        sharing,
+        *part.counts[1:],
+        part.slices.start,
+        part.slices.stop,
+        part.rows.start,
+    )
 
 
-@functools.lru_cache(maxsize=1024)
-def narrowed(sizes: Sizes, views: int, first: int = 0, slices: int | None = None) -> np.ndarray:
-    """The grid for so many views, and for `slices` of those in hand from the `first` on.
-
-    It is one opaque value, since CuPy would list a record's fields at every launch.
-    """
-    layout = sizes.layout
+@functools.lru_cache(maxsize=256)
+def _packed(
+    layout: Layout,
+    model: Model,
+    sharing: int,
+    views: int,
+    rows: int | None = None,
+    first_slice: int = 0,
+    end_slice: int | None = None,
+    first_row: int = 0,
+) -> np.ndarray:
     (nz, ny, nx), (nv, nu) = layout.volume_shape, layout.panel_shape
-    in_hand = nx, ny, slices or sizes.slices, nu, sizes.rows, views
-    place = sizes.first_slice + first - nz // 2, nv - 1 - 2 * sizes.first_row
-    numbers = sizes.model.reach, *layout.metric, *layout.metric, layout.accuracy
-    packed = _FORM.pack(*in_hand, *place, nz, nv, sizes.items_per_scan, *numbers)
-    return np.frombuffer(packed, f"V{_FORM.size}")
+    in_hand = nx, ny, (end_slice or nz) - first_slice, nu, rows or nv, views
+    place = first_slice - nz // 2, nv - 1 - 2 * first_row
+    numbers = model.reach, *layout.metric, *layout.metric, layout.accuracy
+    return np.frombuffer(_FORM.pack(*in_hand, *place, nz, nv, sharing, *numbers), f"V{_FORM.size}")

@@ -22,6 +22,7 @@ from .._models import Model
 POSE, PENCIL = 40, 12  # the numbers in each
 ORIGIN, DIRECTION, START, BEND, LIFT = slice(0, 9), slice(9, 18), 18, 19, 20  # fields of a Pose
 COLUMN, ROW, SCALE, DEPTH = (slice(first, first + 4) for first in range(24, POSE, 4))
+SNAP = 1e-14  # `snapped` moves a number by up to this share of its magnitude
 _LEVEL_ROW = 9  # in a Pencil
 _SETTINGS = 17  # the layout's frame, and the panel's shape
 _ZERO = Vec(0.0, 0.0, 0.0)
@@ -34,7 +35,7 @@ def snapped(number: Number, magnitude: Number) -> Number:
     """
     bare = value(number)
     half = rounded(2 * bare) / 2
-    return with_value(number, where(abs(bare - half) <= 1e-14 * value(magnitude), half, bare) + 0.0)
+    return with_value(number, where(abs(bare - half) <= SNAP * value(magnitude), half, bare) + 0.0)
 
 
 def _snapped(vector: Vec, magnitude: Number) -> Vec:

@@ -51,6 +51,9 @@ class Job:
         self.scan = self.prefilter.backprojection(scan) if self.prefilter else scan
         self.batch, self.dtype, self.device, self.for_poses = batch, dtype, device, for_poses
         self.shared = launch.limits(device.index).shared if device.type == "cuda" else 0
+        self.family: cuda.Family | None = None  # also on the CPU, and for the poses' gradient
+        if device.type == "cuda" and not for_poses:
+            self.family = cuda.family_of(self.scan, self.model, dtype, self.shared)
 
     def memory(self, items: int, slices: int, lines: int) -> int:
         """A bound on the bytes held at once, for bands of `lines` rows over all their views."""
@@ -100,12 +103,7 @@ class Job:
         return [Slab(i, *cut) for i in _runs(self.batch, items) for cut in cuts if cut[1]]
 
     def _parts(self, slices: slice, lines: int) -> list[Part]:
-        may_be_tuned = self.device.type == "cuda" and not self.for_poses
-        if (
-            may_be_tuned
-            and cuda.family_of(self.scan, self.model, self.dtype, self.shared) is planar
-        ):
-            # Its kernels take a row for each slice.
+        if self.family is planar:  # its kernels take a row for each slice
             first, end = (np.full(self.scan.views, n) for n in (slices.start, slices.stop))
         else:
             first, end = bands.rows_seen(self.scan, self.model, slices)

@@ -9,8 +9,6 @@ from ..._models import FDK, JOSEPH, SIDDON, Model
 from .. import tables
 
 _MODELS = SIDDON, JOSEPH, FDK  # those of csrc/cpu/upright/models.h
-_BEND, _LIFT = 19, 20  # in a Pose
-_ROUNDING = 1e-14  # float64's, as `tables.snapped` counts it
 
 
 def serves(scan: Scan, model: Model) -> bool:
@@ -24,16 +22,16 @@ def serves(scan: Scan, model: Model) -> bool:
     if model.follows_rays:
         return _is_shallow(scan)
     # FDK's weight must be the same all the way up a column of voxels.
-    return bool((np.abs(poses[:, tables.DEPTH][:, 2]) * scan.volume_shape[0] <= _ROUNDING).all())
+    return bool((np.abs(poses[:, tables.DEPTH][:, 2]) * scan.volume_shape[0] <= tables.SNAP).all())
 
 
 def _is_shallow(scan: Scan) -> bool:
     """Whether every ray rises by less than a slice in each slab of its major axis, x or y."""
     poses, (nv, nu) = _poses(scan), scan.panel_shape
     centre, per_u, per_v = _fields(poses)[1].transpose(1, 2, 0)
-    across, up, bend = (nu - 1) / 2, (nv - 1) / 2, poses[:, _BEND]
+    across, up, bend = (nu - 1) / 2, (nv - 1) / 2, poses[:, tables.BEND]
     if scan.layout.curved:  # its corners are at these places on the flat panel
-        lift = np.abs(poses[:, _LIFT])
+        lift = np.abs(poses[:, tables.LIFT])
         across, up = np.tan(across * bend) / bend, (up + lift) / np.cos(across * bend) + lift
     rise = np.abs(centre[2]) + across * np.abs(per_u[2]) + up * np.abs(per_v[2])
     # Seen from above, the directions end on a line. None is shorter than that line is distant, and
@@ -53,7 +51,7 @@ def is_mirrored(scan: Scan, model: Model) -> bool:
     poses, nz, nv = _poses(scan), scan.volume_shape[0], scan.panel_shape[0]
     origin, direction = (field[..., 2] for field in _fields(poses))
     middle = nz % 2 / 2
-    is_centred = (origin[:, 0] == middle) & (np.abs(poses[:, _LIFT]) <= _ROUNDING * nv)
+    is_centred = (origin[:, 0] == middle) & (np.abs(poses[:, tables.LIFT]) <= tables.SNAP * nv)
     if not is_centred.all() or origin[:, 1].any() or direction[:, :2].any():
         return False
     if not scan.layout.parallel:

@@ -10,6 +10,7 @@ from typing import Protocol
 
 import torch
 
+from ..._core.recent import Recent
 from ..._core.scan import Part, Scan
 from ..._models import Model
 from ..._nvrtc import launch
@@ -139,20 +140,24 @@ def _apply(call: Call, to_volume: bool) -> None:
 
 def _program(call: Call, family: Family, to_volume: bool) -> Program:
     """That of a whole call is kept with the bounds, which belong to one scan or to one circle."""
-    kept = {} if call.part else call.bounds.derived(_programs)
-    batch = call.scan.batch_shape, call.batch, call.is_aligned
-    key = family, to_volume, call.model, call.views, batch, call.aside, call.launch.limits
-    if (program := kept.get(key)) is None:
-        draft = Draft(call)
-        (family.to_volume if to_volume else family.to_projections)(draft)
-        if len(kept) >= _MOST_PROGRAMS:
-            kept.clear()
-        program = kept[key] = draft.program
-    return program
+    if call.part:
+        return _drafted(call, family, to_volume)
+    kept, batch = (
+        call.bounds.derived(_programs),
+        (call.scan.batch_shape, call.batch, call.is_aligned),
+    )
+    key = to_volume, call.model, call.views, batch, call.aside, call.launch.limits
+    return kept.get(key) or kept.add(key, _drafted(call, family, to_volume), 1)
 
 
-def _programs(_: Bounds) -> dict[object, Program]:
-    return {}
+def _programs(_: Bounds) -> Recent[Program]:
+    return Recent(count=_MOST_PROGRAMS, room=_MOST_PROGRAMS)
+
+
+def _drafted(call: Call, family: Family, to_volume: bool) -> Program:
+    draft = Draft(call)
+    (family.to_volume if to_volume else family.to_projections)(draft)
+    return draft.program
 
 
 def pose_gradient(

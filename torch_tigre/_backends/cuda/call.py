@@ -12,7 +12,7 @@ from ..._models import Model
 from ..._nvrtc.launch import Launcher
 from ..._nvrtc.sources import REALS, Source
 from .. import tables
-from ..grid import Sizes, narrowed, sizes
+from ..grid import grid
 from .bounds import Bounds, bounds_of
 
 TRANSPOSE = Source("transpose.cu", {"REAL": REALS})
@@ -61,14 +61,6 @@ class Task:
             self.nz, self.views, self.nv = part.counts
 
     @property
-    def sizes(self) -> Sizes:
-        return sizes(self.scan, self.model, self.part, self.items)
-
-    @property
-    def grid(self) -> np.ndarray:
-        return narrowed(self.sizes, self.views)
-
-    @property
     def bounds(self) -> Bounds:
         """For a tuned family, which is chosen only where there are some."""
         bounds = bounds_of(self.scan)
@@ -92,6 +84,10 @@ class Call(Task):
         super().__init__(scan, part, model, math.prod(source.shape[:-3]), aside)
         self.launch, self.source, self.target = launch, source, target
         self.real = "double" if source.dtype == torch.float64 else "float"
+
+    @property
+    def grid(self) -> np.ndarray:
+        return grid(self.scan, self.model, self.part, self.items)
 
     @property
     def is_aligned(self) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._nvrtc.sources import Source
-from ..grid import narrowed
+from ..grid import grid
 from .call import Size, tiles
 from .program import SOURCE, Draft, Operand
 from .sharing import WIDTHS, Pass, most_lanes, sharing
@@ -76,8 +76,9 @@ def has_room_for_turns(draft: Draft, margins: Margins) -> bool:
 
 def whole(draft: Draft, one: Pass) -> Piece:
     """All of a pass towards the volumes, for kernels that need no copy."""
-    grid = narrowed(draft.sizes, one.walks)
-    return Piece(draft.scans * one.groups, one.walks, grid, sharing(one, one.adds))
+    return Piece(
+        draft.scans * one.groups, one.walks, _grid(draft, one.walks), sharing(one, one.adds)
+    )
 
 
 def slabs(
@@ -104,12 +105,12 @@ def slabs(
         for n, size in zip(covered, (nx, ny), strict=True)
     )
     for (first_group, groups), (first, slices) in itertools.product(runs, slabs):
-        pitch, grid = margins.pitch(slices), narrowed(draft.sizes, one.walks, first, slices)
-        piece = Piece(groups, one.walks, grid, sharing(one, first > 0, first_group))
+        pitch, sizes = margins.pitch(slices), _grid(draft, one.walks, first, slices)
+        piece = Piece(groups, one.walks, sizes, sharing(one, first > 0, first_group))
         numbers = margins.sides, margins.ends, pitch, first, nz, across, down, pairs
         padding = np.array(numbers, np.int32).view("V32")
         blocks = groups * across * down * tiles((pitch, 64 // lanes))
-        copy = SOURCE, packs, grid, piece.sharing, padding
+        copy = SOURCE, packs, sizes, piece.sharing, padding
         draft.launch(PACK, "pack_volumes", blocks, (256,), copy, {"WIDTH": lanes})
         yield packs, piece, np.int32(pitch)
 
@@ -117,8 +118,8 @@ def slabs(
 def runs_of_groups(draft: Draft, one: Pass, floats: int) -> tuple[Operand, list[Piece]]:
     """Memory for a copy of the volumes that takes `floats` a group, and the pieces that use it."""
     runs = _runs(draft.scans * one.groups, room(draft) // floats)
-    grid = narrowed(draft.sizes, one.walks)
-    pieces = [Piece(groups, one.walks, grid, sharing(one, False, first)) for first, groups in runs]
+    sizes = _grid(draft, one.walks)
+    pieces = [Piece(groups, one.walks, sizes, sharing(one, False, first)) for first, groups in runs]
     return draft.workspace(runs[0][1] * floats), pieces
 
 
@@ -131,13 +132,21 @@ def runs_of_walks(draft: Draft, one: Pass, floats: int) -> tuple[Operand, list[P
         Piece(
             groups,
             walks,
-            narrowed(draft.sizes, walks),
+            _grid(draft, walks),
             sharing(one, one.adds or first_walk > 0, first_group, first_walk),
         )
         for first_group, groups in group_runs
         for first_walk, walks in walk_runs
     ]
     return draft.workspace(pieces[0].groups * pieces[0].walks * floats), pieces
+
+
+def _grid(draft: Draft, walks: int, first: int = 0, slices: int | None = None) -> np.ndarray:
+    """The `Grid` of so many walks, and of `slices` of those in hand from the `first` on."""
+    part = draft.part or draft.scan.whole
+    first += part.slices.start
+    part = part._replace(slices=slice(first, first + (slices or draft.nz)), views=slice(0, walks))
+    return grid(draft.scan, draft.model, part, draft.items)
 
 
 def _runs(count: int, most: int) -> list[tuple[int, int]]:

@@ -23,6 +23,7 @@ from ..._core.scan import VIEW, Scan
 from ..._models import JOSEPH, SIDDON, Model
 from ..borderline import along_faces, in_voxels, may_be_major
 from ..symmetry import TURNS, partners
+from ..tables import SNAP
 from .bounds import Bounds, is_upright
 
 Apply = Callable[[Scan, torch.Tensor, torch.Tensor], None]  # fills its last argument
@@ -32,7 +33,6 @@ Axes = tuple[int, int, int]  # the given axes that become x, y and z, with x as 
 # float32 changes it by up to 2^-22, and rounding a vector's components turns it by up to 2^-24. No
 # pixel then moves by more than this share of its distance from the panel's middle row and column.
 LEAN = 2.0**-22
-_NOISE = 1e-14  # `tables.snapped` removes a lean this small in any case
 
 # The two level axes keep their order, since Joseph's model settles a tie between them by it.
 _Z_UP: Axes = (0, 1, 2)
@@ -211,7 +211,7 @@ def _set_upright(
 def _crosses_faces(scan: Scan, voxels: np.ndarray, lean: np.ndarray) -> bool:
     """Whether removing `lean` may have taken a ray that runs along a face to its other side."""
     lengths = np.linalg.norm(voxels[:, [_V, _V, _U]], axis=-1)
-    moved = np.abs(lean) > _NOISE * lengths
+    moved = np.abs(lean) > SNAP * lengths  # the tables remove a smaller lean in any case
     if scan.layout.curved:  # the arc tips with its axis, which moves pixels in every direction
         moved[:] = moved.any(1, keepdims=True)
     # A ray moves by about LEAN times its distance from the central one. A ray that is several times

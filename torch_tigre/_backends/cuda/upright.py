@@ -77,7 +77,9 @@ def serves(bounds: Bounds, model: Model, shared: int) -> bool:
     if not 0 < bounds.derived(_columns_a_cell, model) * views < _MOST_PAIRS:
         return False
     is_wasteful = _slices_seen(bounds) < min(48, bounds.volume_shape[0] / 3)  # as lanes would idle
-    return not is_wasteful or _slides(bounds, model) or not oblique.serves(bounds, model, shared)
+    if not is_wasteful or bounds.derived(_slides, model):
+        return True
+    return not oblique.serves(bounds, model, shared)
 
 
 def _slices_seen(b: Bounds) -> float:
