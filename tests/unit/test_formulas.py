@@ -12,7 +12,7 @@ from scans import quietly, tiny, turn
 from scipy.spatial.transform import Rotation
 
 import torch_tigre as tt
-from torch_tigre._analytic import panel
+from torch_tigre._analytic import panel, tilt
 from torch_tigre._backends import tables
 from torch_tigre._backends.grid import grid
 from torch_tigre._core.scan import Part
@@ -55,8 +55,12 @@ def _cases():
         spoilt[1, 4], spoilt[3, 6:9] = np.nan, 0
         guarded = spoilt, settings, vectors[0], np.array([3.5, 2.0**-20])
         yield f"{kind} guarded pose", tables._FORMULAS[kind].guarded, guarded
-        yield f"{kind} terms", panel._TERMS[kind], (vectors, vectors[:1], axis)
-        yield f"{kind} extension", panel.EXTENDED[kind], (vectors, axis, noise(1), noise(1))
+        tilted = np.arange(VIEWS)[:, None] % 2.0
+        yield f"{kind} terms", panel._TERMS[kind], (vectors, vectors[:1], axis, tilted)
+        shifts = noise(1), noise(1)
+        yield f"{kind} extension", panel.EXTENDED[kind], (vectors, axis, tilted, *shifts)
+    for kind, formula in zip(("flat", "parallel"), tilt._SIDES, strict=True):
+        yield f"{kind} side", formula, (scans[kind].vectors, np.array([0.6, 0, 0.8]))
     four = np.split(scans["flat"].vectors[:, :12], 4, 1)
     for name, formula in zip(("cone", "parallel"), free_orbit.FORMULAS, strict=True):
         yield f"{name} vectors", formula, (*four, np.array([0.3, -0.2, 0.5]))

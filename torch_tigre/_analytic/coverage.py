@@ -10,6 +10,8 @@ from .._core.algebra import Numbers, library, value, where
 from . import redundancy
 from .sequences import either, greatest, least
 
+_UNTILTED = np.zeros(1, bool)
+
 
 class Sides(NamedTuple):
     """How far the part of the panel that every view has reaches on either side of the axis."""
@@ -34,6 +36,8 @@ class Coverage:
         fan: (..., views or 1, nu). In a parallel beam, these are distances from the axis.
         fan_edges: (..., views or 1, 2): the same, at the two ends of the panel.
         parker, wang: force the short-scan and the half-fan weights on or off.
+        tilted: whether a scan is laminographic, and so measures no line twice. Unless the switches
+            force other weights, it gets those of a cone scan with both of them off.
 
     Attributes:
         broken: whether the views form several arcs, which are weighted as such.
@@ -47,19 +51,25 @@ class Coverage:
         fan_edges: Numbers,
         parker: bool | None,
         wang: bool | None,
+        tilted: Numbers = _UNTILTED,
     ) -> None:
         self.parallel, self.turn, self.fan, self.fan_edges = parallel, turn, fan, fan_edges
-        self.parker, self.wang, xp = parker, wang, library(turn)
+        self.parker, self.wang, self.tilted, xp = parker, wang, tilted, library(turn)
         self.widest_fan = greatest(greatest(abs(value(fan)))[..., 0])
         self.arc = arc = redundancy.arc_of(turn, 2 * np.pi)
         self.holes = redundancy.holes_of(arc, 0.0 if parallel else self.widest_fan)
-        self.broken = self.holes.are_several & (parker is not False)
+        self.broken = self._if_tilted(False, self.holes.are_several & (parker is not False))
         self.no_wide_gap = value(arc.gap) <= np.pi / 2
         self.full = arc.full
         if parker is not None and not parallel:
             self.full = xp.full_like(arc.full, not parker)
         elif parker is False:
             self.full = arc.full | self.no_wide_gap
+
+    def _if_tilted(self, answer: bool, otherwise: Numbers) -> Numbers:
+        """`answer` for each scan that is tilted, and `otherwise` for the rest."""
+        xp = library(otherwise)
+        return either(self.tilted, lambda: xp.full_like(otherwise, answer), lambda: otherwise)
 
     @functools.cached_property
     def sides(self) -> Sides:
@@ -79,13 +89,17 @@ class Coverage:
         # So does a short scan with a stray view. Only a real half fan is worth bridging holes for.
         is_whole = ~self.broken | (value(self.arc.gap) <= redundancy.WIDE)
         off_centre = self.sides.offset > 0.5 * value(self.sides.pixel)
-        return two_sided & off_centre & (self.sides.is_far_off_centre | is_whole)
+        is_wanted = off_centre & (self.sides.is_far_off_centre | is_whole)
+        return self._if_tilted(False, two_sided & is_wanted)
 
     @functools.cached_property
     def closed(self) -> Numbers:
         """Whether the views at the two ends stand for the gap between them."""
-        closed = self.full
-        closed = closed if self.parker is None else closed & (self.arc.full | self.no_wide_gap)
+        full = self.full
+        if self.parker is None:
+            closed = either(self.tilted, lambda: full | self.no_wide_gap, lambda: full)
+        else:
+            closed = full & (self.arc.full | self.no_wide_gap)
         return closed if self.wang is False else closed | self.half_fan
 
     @functools.cached_property
@@ -98,6 +112,11 @@ class Coverage:
     def parallel_shares(self) -> Numbers:
         arc = redundancy.arc_of(self.turn, np.pi)
         return redundancy.shares(arc, closed=arc.full | (self.parker is False))[0]
+
+    @functools.cached_property
+    def _turn_shares(self) -> Numbers:
+        """The angle that each view stands for in a whole turn, with no views folded together."""
+        return redundancy.shares(self.arc, True)[0]
 
     @functools.cached_property
     def is_nearly_parallel(self) -> Numbers:
@@ -117,7 +136,11 @@ class Coverage:
 
     def _ordinary(self) -> Numbers:
         if self.parallel:
-            return self.parallel_shares[..., None]
+            return either(
+                self.tilted,
+                lambda: either(self.closed, lambda: self._turn_shares / 2, self._equal),
+                lambda: self.parallel_shares,
+            )[..., None]
         return either(
             self.broken[..., None],
             lambda: redundancy.by_trust(self.arc, self.holes, self.fan),
@@ -127,21 +150,26 @@ class Coverage:
         )
 
     def _wang(self) -> Numbers:
-        share = (redundancy.shares(self.arc, True) if self.parallel else self.cone_shares)[0]
+        share = self._turn_shares if self.parallel else self.cone_shares[0]
         short, long, long_is_above, _, pixel, _ = self.sides
         fan = where(long_is_above[..., None], self.fan, -self.fan)
         return share[..., None] * redundancy.wang(fan, short, long, pixel)
 
+    def _equal(self) -> Numbers:
+        """π / views for every view, as in TIGRE, which keeps published baselines."""
+        return library(self.turn).full_like(self.arc.gap, np.pi / self.turn.shape[-1])
+
     def _short_scan(self) -> Numbers:
         share, start, coverage = self.cone_shares
 
-        def equal() -> Numbers:  # as TIGRE, which keeps published baselines
-            return library(share).full_like(start[..., None], np.pi / share.shape[-1])
+        def equal() -> Numbers:
+            return self._equal()[..., None]
 
         def by_parker() -> Numbers:
             position = self.arc.by_view(self.arc.position) - start
             return share[..., None] * redundancy.parker(position, coverage, self.fan)
 
         if self.parker is None:
-            return either(self.is_half_a_turn_or_less[..., None], equal, by_parker)
+            are_equal = self._if_tilted(True, self.is_half_a_turn_or_less)
+            return either(are_equal[..., None], equal, by_parker)
         return by_parker() if self.parker else equal()

@@ -13,6 +13,11 @@ _NOTABLE = math.radians(10) + 1e-5  # the views beside a narrower gap stand for 
 
 
 def coverage_warnings(scans: Coverage) -> list[str]:
+    if scans.tilted.all():
+        return _of_laminography(scans)
+    if scans.tilted.any():
+        tilted = scans.tilted[..., 0]
+        return coverage_warnings(_some(scans, ~tilted)) + _of_laminography(_some(scans, tilted))
     if scans.parker is False or (scans.parallel and scans.parker):
         return _of_the_panel(scans)
     checks = [_of_parallel_views] if scans.parallel else [_of_one_arc, _of_several_arcs]
@@ -22,12 +27,50 @@ def coverage_warnings(scans: Coverage) -> list[str]:
     return _of_the_panel(scans) + list(found)[:1]
 
 
-def _of_the_panel(scans: Coverage) -> list[str]:
+def _some(scans: Coverage, chosen: np.ndarray) -> Coverage:
+    """The scans of a batch for which `chosen` holds."""
+    turn, fan, edges = (part[chosen] for part in (scans.turn, scans.fan, scans.fan_edges))
+    switches = scans.parker, scans.wang
+    return Coverage(scans.parallel, turn, fan, edges, *switches, scans.tilted[chosen])
+
+
+def _of_laminography(scans: Coverage) -> list[str]:
+    """No other view stands in for one that is missing, or for the missing side of a panel."""
+    found, sides = _of_the_axis(scans), scans.sides
+    if not found and scans.wang is not False:
+        found = [
+            f"The axis is {pixels:.1f} pixels off the panel's centre, but the rays of laminography "
+            "have no opposites to complete a half fan. Only an object that fits on the panel in "
+            f"every view will be right. {ITERATE} If it does fit, pass dowang=False."
+            for pixels in (sides.offset / sides.pixel)[sides.is_far_off_centre][:1]
+        ]
+    if scans.parker is False:
+        return found
+    # A half turn in a few views passes for a full one, but leaves a gap of over 90°.
+    is_short = ~scans.arc.full | (scans.arc.gap > np.pi / 2 + 1e-5)
+    short = [
+        f"This scan spans {math.degrees(span):.0f}°, and laminography needs a full turn, since its "
+        f"rays have no opposites. {ITERATE} If these are random views of a full turn, pass "
+        "parker=False."
+        for span in scans.arc.span[is_short][:1]
+    ]
+    gaps = scans.holes.gaps.reshape(-1, scans.turn.shape[-1])
+    return found + (short or _standing_out(gaps, "a turn"))
+
+
+def _of_the_axis(scans: Coverage) -> list[str]:
     sides = scans.sides
     if (np.ptp(scans.fan_edges, axis=-2) > 0.2 * sides.width).any():
         return [f"fdk does not model a panel that moves this far sideways. {ITERATE}"]
     if (sides.short <= 0).any():
         return ["The rotation axis is off the panel, so fdk lacks the rays near it."]
+    return []
+
+
+def _of_the_panel(scans: Coverage) -> list[str]:
+    if found := _of_the_axis(scans):
+        return found
+    sides = scans.sides
     wanted = sides.is_far_off_centre if scans.wang is None else scans.wang
     lacking, span, pixels = np.broadcast_arrays(
         ~scans.full & wanted,

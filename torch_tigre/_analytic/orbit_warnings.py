@@ -6,12 +6,21 @@ import numpy as np
 
 from .._core.algebra import Vec
 from .._core.scan import Scan, View
+from .._geometry.free_orbit import WOBBLE
 
 ITERATE = "Use an iterative method, such as algorithms.cgls, for this scan."
+# Laminography measures the share cos(tilt) of all frequencies, which is under 9% beyond this.
+_STEEPEST = math.radians(85) + 1e-5
+# The sine of the angle from the tangent to the rows, as the source sees them. The filter then runs
+# the wrong way, which costs up to 1.5% of the image at 5°, and 5% at 10°.
+_MOST_ROLL = math.sin(math.radians(5)) + 1e-5
 
 
-def orbit_warnings(scan: Scan, axis: Vec) -> list[str]:
-    """What keeps any scan of a batch from being a circle with the panel's rows in its plane."""
+def orbit_warnings(scan: Scan, axis: Vec, tilted: np.ndarray) -> list[str]:
+    """What keeps any scan of a batch from being a circle with the panel's rows along it.
+
+    `tilted` is (..., 1), and says which of the scans are laminographic.
+    """
     layout, w = scan.layout, View.of(scan.vectors)
     inward = w.source if layout.parallel else w.isocentre - w.source
     radius = inward.length()
@@ -20,21 +29,32 @@ def orbit_warnings(scan: Scan, axis: Vec) -> list[str]:
     height = w.isocentre.dot(axis)
     drift = np.ptp((w.isocentre - axis * height).stacked(), axis=-2).max(-1)
     bend = w.bend_and_lift()[0] if layout.curved else radius
+    ray = w.source if layout.parallel else w.centre - w.source
+    tangent = axis.cross(inward)
+    tilt = np.arctan2(inward.dot(axis), tangent.length())
+    if not layout.parallel:  # vectors have their isocentre level with the source, at any tilt
+        tilt = np.where(tilted, np.arctan2(-w.source.dot(axis), tangent.length()), tilt)
     faults = {
         "it is a helix, or otherwise travels along its axis": (
             np.ptp(height, axis=-1) > row * max(2, 0.1 * scan.panel_shape[0])
         ),
-        "its rays are not square to one axis": np.abs(inward.dot(axis)) > 0.02 * radius,
+        "the tilt of its rays varies": np.ptp(tilt, axis=-1) > 2 * WOBBLE,
+        "its rays are tilted by more than 85°, and so measure almost nothing": (
+            np.any(tilted & (np.abs(tilt) > _STEEPEST)) or _spins_about_the_beam(w)
+        ),
         "its source does not keep to one circle": (
             not layout.parallel
             and np.maximum(np.ptp(radius, axis=-1), drift) > 0.1 * radius.mean(-1)
         ),
         "its panel's rows leave the orbit's plane by more than 10°": (
-            np.abs(w.u.dot(axis)) > math.sin(math.radians(10)) * w.u.length()
+            ~tilted & (np.abs(w.u.dot(axis)) > math.sin(math.radians(10)) * w.u.length())
+        ),
+        "its panel's rows are more than 5° from the orbit's tangent": (
+            tilted & (_sine(ray.cross(w.u), ray.cross(tangent)) > _MOST_ROLL)
         ),
         "its panel leans by more than 10° from the axis": (
             scan.panel_shape[0] > 1
-            and np.abs(w.v.dot(axis)) < math.cos(math.radians(10)) * w.v.length()
+            and ~tilted & (np.abs(w.v.dot(axis)) < math.cos(math.radians(10)) * w.v.length())
         ),
         "its curved panel changes its distance from the source": (
             layout.curved and np.ptp(bend, axis=-1) > 1e-3 * bend.mean(-1)
@@ -42,3 +62,14 @@ def orbit_warnings(scan: Scan, axis: Vec) -> list[str]:
     }
     found = [fault for fault, holds in faults.items() if np.any(holds)]
     return [f"fdk does not model this orbit: {', and '.join(found)}. {ITERATE}"] if found else []
+
+
+def _sine(a: Vec, b: Vec) -> np.ndarray:
+    return a.unit().cross(b.unit()).length()
+
+
+def _spins_about_the_beam(w: View) -> np.ndarray:
+    """Whether the panel turns while the source stays still: a tilt of 90°, which fits no axis."""
+    source, u = (np.ptp(vector.unit().stacked(), axis=-2).max(-1) for vector in (w.source, w.u))
+    normal = np.ptp(w.u.cross(w.v).unit().stacked(), axis=-2).max(-1)
+    return (np.maximum(source, normal) < 1e-3) & (u > 1)

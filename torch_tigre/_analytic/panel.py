@@ -8,6 +8,13 @@ that is the usual formula. It stays exact when the panel is turned about its col
 On a curved panel they come to cos(fan angle) cos(cone angle) / (|e| bend). The distance weight is
 then one over the square of the distance in the orbit's plane. The backprojection measures along n
 instead, which a factor after the filter makes up for.
+
+Laminography is FDK for a circle whose plane is far from the volume. FDK filters in the planes that
+hold the source and the orbit's tangent, so its weights stay the same if a view is turned about that
+tangent. A tilted view is therefore weighted as an upright one, in a frame that leans with its
+panel. On a flat panel with the normal N, whose rows run along the tangent of an orbit of radius R,
+all the weights then come to R (d · N)² / (|d| |u| depth²), with the depth measured along N. In a
+parallel beam they come to cos(tilt) / |u|.
 """
 
 import functools
@@ -19,8 +26,9 @@ from .._core.algebra import AXES, Number, Numbers, Row, Vec, library, maximum, s
 from .._core.constants import Constant
 from .._core.scan import VIEW, Scan, View, sampled_circle
 from .._formulas import Formula
-from .._geometry import matrices
+from .._geometry import free_orbit, matrices
 from .sequences import centred, greatest
+from .tilt import SLIGHT, is_tilted
 
 
 class Panel(NamedTuple):
@@ -48,42 +56,88 @@ def product(*factors: Numbers) -> Numbers:
     return (column_square + row_square) ** -0.5 * by_row * by_column
 
 
-def _in_the_plane(w: View, axis: Vec, parallel: bool) -> tuple[Number, Vec]:
-    """The source's distance from the axis, and the direction to it in the orbit's plane."""
-    inward = w.source if parallel else w.isocentre - w.source
-    return inward.length(), (inward - axis * inward.dot(axis)).unit()
+class _Frame(NamedTuple):
+    """The directions and the lengths that one view's weights are measured by.
+
+    Attributes:
+        inward, aside: from the source to the axis in the orbit's plane, and the orbit's tangent.
+        ahead, up: `inward` and the axis. In a tilted scan both are turned about the tangent, until
+            `ahead` meets the panel squarely, or runs along a parallel beam.
+        radius: the orbit's. In a parallel beam it is the cosine of the tilt.
+        to_pivot: the depth at which the distance weight is 1. The scale makes up for any choice.
+    """
+
+    inward: Vec
+    aside: Vec
+    ahead: Vec
+    up: Vec
+    radius: Number
+    to_pivot: Number
 
 
-def _normal(axis: Vec, u: Vec, ahead: Vec) -> Vec:
-    """That of the panel's rows, in the orbit's plane and away from the source."""
-    normal = axis.cross(u).unit()
-    normal = normal.where(value(normal.dot(normal)) > 0.5, ahead)  # rows along the axis have none
-    return normal * where(value(normal.dot(ahead)) < 0, -1.0, 1.0)
+def _towards_the_axis(w: View, axis: Vec, parallel: bool) -> tuple[Vec, Vec]:
+    """The line from the source to its isocentre, and the part of it in the orbit's plane."""
+    line = w.source if parallel else w.isocentre - w.source
+    return line, line - axis * line.dot(axis)
 
 
-def _terms(kind: str, vectors: Row, first_view: Row, about: Row) -> list[Row]:
+def _frame(w: View, axis: Vec, tilted: Number, parallel: bool) -> _Frame:
+    line, level = _towards_the_axis(w, axis, parallel)
+    length, radius = line.length(), level.length()
+    inward = level / radius
+    aside = axis.cross(inward)
+    # As in TIGRE, DSO stands for the radius at a slight tilt, where they differ by under 0.4%.
+    radius = where(abs(value(line.dot(axis))) > SLIGHT * value(length), radius, length)
+    if tilted is np.False_:  # the host knows it for all the views, and can spare itself the rest
+        return _Frame(inward, aside, inward, axis, radius, length)
+    if parallel:
+        ahead, to_pivot = line, length
+    else:
+        normal = w.u.cross(w.v)
+        ahead = (normal - aside * normal.dot(aside)).unit()
+        ahead = _along(ahead, w.centre - w.source, inward)
+        to_pivot = where(tilted, (w.pivot - w.source).length(), length)  # the radius may be zero
+    up = ahead.cross(aside).where(tilted, axis)
+    return _Frame(inward, aside, ahead.where(tilted, inward), up, radius, to_pivot)
+
+
+def _along(normal: Vec, way: Vec, otherwise: Vec) -> Vec:
+    """A unit `normal`, with the sign that points it this `way`. `otherwise` replaces a zero one."""
+    normal = normal.where(value(normal.dot(normal)) > 0.5, otherwise)
+    return normal * where(value(normal.dot(way)) < 0, -1.0, 1.0)
+
+
+def _normal(frame: _Frame, u: Vec) -> Vec:
+    """n, which is square to the rows and to `up`. Rows that run along `up` have none."""
+    return _along(frame.up.cross(u).unit(), frame.ahead, frame.ahead)
+
+
+def _terms(kind: str, vectors: Row, first_view: Row, about: Row, tilted: Row) -> list[Row]:
     """The numbers of one view from which `_panel` builds the weights of all its rays."""
     w, axis = View.of(vectors), Vec(*about)
-    radius, ahead = _in_the_plane(w, axis, kind == "parallel")
-    at_first = _in_the_plane(View.of(first_view), axis, kind == "parallel")[1]
-    aside = axis.cross(ahead)
-    turn = ahead.dot(axis.cross(at_first)), ahead.dot(at_first)  # its sine and cosine
+    frame = _frame(w, axis, value(tilted[0]) > 0.5, kind == "parallel")
+    inward, aside, ahead, up, radius, to_pivot = frame
+    at_first = _towards_the_axis(View.of(first_view), axis, kind == "parallel")[1].unit()
+    turn = inward.dot(axis.cross(at_first)), inward.dot(at_first)  # its sine and cosine
     d = w.centre - (w.isocentre if kind == "parallel" else w.source)
     ray = d.dot(aside), w.u.dot(aside), d.dot(ahead), w.u.dot(ahead)
     if kind == "parallel":
-        return [[*turn, *ray, 1 / Vec(ray[1], w.u.dot(axis), 0.0).length()]]
+        return [[*turn, *ray, radius / Vec(ray[1], w.u.dot(up), 0.0).length()]]
+    scale = radius / to_pivot / to_pivot
     if kind == "curved":
         bend, lift = w.bend_and_lift()
-        return [[*turn, *ray, 1 / (radius * bend), bend, lift, w.v.length() / w.u.length() * bend]]
+        return [[*turn, *ray, scale / bend, bend, lift, w.v.length() / w.u.length() * bend]]
     # |d|² is the sum of a quadratic in the column and one in the row, each over its middle value.
-    square, normal = d.dot(d), _normal(axis, w.u, ahead)
+    square, normal = d.dot(d), _normal(frame, w.u)
     squares = (n / square for step in (w.u, w.v) for n in (2 * d.dot(step), step.dot(step)))
     depth = (vector.dot(normal) / sqrt(square) for vector in (d, w.v))
-    lean = w.v.dot(ahead) / maximum(ray[2], 1e-9 * radius)  # d · e, for each row, over its middle
-    return [[*turn, *ray, 1 / (radius * w.u.length()), *squares, *depth, lean]]
+    lean = w.v.dot(ahead) / maximum(ray[2], 1e-9 * to_pivot)  # d · e, for each row, over its middle
+    return [[*turn, *ray, scale / w.u.length(), *squares, *depth, lean]]
 
 
-def _extended(kind: str, vectors: Row, about: Row, shift: Row, own_shift: Row) -> list[Row]:
+def _extended(
+    kind: str, vectors: Row, about: Row, tilted: Row, shift: Row, own_shift: Row
+) -> list[Row]:
     """The view with its panel's centre moved by `shift` columns, and its depth along n.
 
     On a curved panel n is the normal `own_shift` columns along, in the middle of those it keeps.
@@ -92,14 +146,14 @@ def _extended(kind: str, vectors: Row, about: Row, shift: Row, own_shift: Row) -
     centre, u = w.along_row(shift[0], curved)
     pivot = w.pivot
     if kind != "parallel":
-        radius, ahead = _in_the_plane(w, axis, False)
-        pivot = w.source + _normal(axis, w.along_row(own_shift[0], curved)[1], ahead) * radius
+        frame = _frame(w, axis, value(tilted[0]) > 0.5, False)
+        pivot = w.source + _normal(frame, w.along_row(own_shift[0], curved)[1]) * frame.to_pivot
     return [w._replace(centre=centre, u=u, pivot=pivot).numbers]
 
 
 _KINDS = ("flat", "curved", "parallel")
-_TERMS = {kind: Formula(functools.partial(_terms, kind), VIEW, VIEW, 3) for kind in _KINDS}
-EXTENDED = {kind: Formula(functools.partial(_extended, kind), VIEW, 3, 1, 1) for kind in _KINDS}
+_TERMS = {kind: Formula(functools.partial(_terms, kind), VIEW, VIEW, 3, 1) for kind in _KINDS}
+EXTENDED = {kind: Formula(functools.partial(_extended, kind), VIEW, 3, 1, 1, 1) for kind in _KINDS}
 
 
 def once(per_view: Numbers, floor: float = 0) -> Numbers:
@@ -114,7 +168,7 @@ def once(per_view: Numbers, floor: float = 0) -> Numbers:
 
 
 def orbit_axis(scan: Scan) -> Numbers:
-    """The orbit's axis, as (..., 1, 3). It is z, unless the orbit clearly has another plane."""
+    """The orbit's axis, as (..., 1, 3). It is z, unless the orbit clearly has another one."""
     z = np.array([[*AXES[2]]])
     if scan.layout.circle is not None:
         return z
@@ -124,14 +178,13 @@ def orbit_axis(scan: Scan) -> Numbers:
     level = greatest(abs(value(inward[..., 2])))[..., None] < 1e-9
     if scan.is_fixed and level.all():
         return z
-    z, (axis, on_a_line) = matrices.identity(inward)[2:], matrices.flattest(inward)
-    square = greatest(abs(value(matrices.dot(inward, axis)[..., 0])))[..., None] < 0.02
-    return where(on_a_line, where(level, z, up / matrices.length(up)), where(square, axis, z))
+    z, (axis, fits, on_a_line, _) = matrices.identity(inward)[2:], free_orbit.axis_of(inward)
+    return where(on_a_line, where(level, z, up / matrices.length(up)), where(fits, axis, z))
 
 
-def turn_and_panel(scan: Scan, axis: Numbers) -> tuple[Numbers, Panel]:
+def turn_and_panel(scan: Scan, axis: Numbers, tilted: Numbers) -> tuple[Numbers, Panel]:
     """Each view's angle about the axis, from the first one's, and the rest that FDK needs of it."""
-    terms = _TERMS[scan.layout.kind](scan.vectors, scan.vectors[..., :1, :], axis)[0]
+    terms = _TERMS[scan.layout.kind](scan.vectors, scan.vectors[..., :1, :], axis, tilted)[0]
     turn = library(terms).arctan2(terms[..., 0], terms[..., 1])
     if scan.layout.circle is not None:
         return turn, circle_panel(scan)
@@ -149,7 +202,8 @@ def circle_panel(scan: Scan) -> Panel:
 
 
 def _first_panel(scan: Scan) -> Constant:
-    *parts, factors = turn_and_panel(scan.subset(slice(0, 1)), orbit_axis(scan))[1]
+    first, axis = scan.subset(slice(0, 1)), orbit_axis(scan)
+    *parts, factors = turn_and_panel(first, axis, is_tilted(first, axis))[1]
     return Constant(*parts, product(*factors))
 
 

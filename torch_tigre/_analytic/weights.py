@@ -17,6 +17,7 @@ from .coverage_warnings import coverage_warnings
 from .orbit_warnings import orbit_warnings
 from .panel import EXTENDED, Panel, circle_panel, once, orbit_axis, turn_and_panel
 from .sequences import greatest
+from .tilt import is_tilted
 
 
 class Weights(NamedTuple):
@@ -59,20 +60,24 @@ def fdk_weights(scan: Scan, parker: bool | None, wang: bool | None) -> Weights:
         wang = False  # no scan can be a half fan, so that need not be worked out
 
     axis = orbit_axis(scan)
+    tilted = is_tilted(scan, axis)
     warnings: list[str] = []
     if redundancy_kernel.serves(scan, wang):
         panel = circle_panel(scan)
-        share = redundancy_kernel.shares(scan.vectors, panel.fan, parker)
+        rule = False if parker is None and tilted.any() else parker  # as `Coverage` has it
+        share = redundancy_kernel.shares(scan.vectors, panel.fan, rule)
     else:
-        turn, panel = turn_and_panel(scan, axis)
-        coverage = Coverage(layout.parallel, turn, panel.fan, panel.fan_edges, parker, wang)
+        turn, panel = turn_and_panel(scan, axis, tilted)
+        coverage = Coverage(
+            layout.parallel, turn, panel.fan, panel.fan_edges, parker, wang, tilted[..., 0] > 0
+        )
         share = coverage.shares()
     if len(panel.factors) == 1:
         factors = [share[..., None, :], *panel.factors]
     else:
         factors = [once(share * panel.factors[0][..., 0, :])[..., None, :], *panel.factors[1:]]
     if scan.is_fixed:
-        warnings = orbit_warnings(scan, Vec.of(axis)) + coverage_warnings(coverage)
+        warnings = orbit_warnings(scan, Vec.of(axis), coverage.tilted) + coverage_warnings(coverage)
     elif on_host and known(scan.vectors) is not None:
         warnings = on_host.warnings
 
@@ -95,7 +100,7 @@ def fdk_weights(scan: Scan, parker: bool | None, wang: bool | None) -> Weights:
 
     vectors = scan.vectors
     if not (layout.circle and on_host and stand_in and on_host.vectors is stand_in.vectors):
-        vectors = EXTENDED[layout.kind](vectors, axis, shift, own_shift)[0]
+        vectors = EXTENDED[layout.kind](vectors, axis, tilted, shift, own_shift)[0]
     if scan.is_fixed and _are_equal(vectors, scan.vectors):
         vectors = scan.vectors  # so that the backprojection shares the scan's own tables
     wide = _widened(layout, before + nu + after, parker, wang)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from .._formulas import Deferred, Formula
 from . import matrices
 
 _ZERO = Vec(0.0, 0.0, 0.0)
+WOBBLE = 0.02  # radians, or about 1°: rays that keep this near to one tilt count as having it
 
 
 def _view(parallel: bool, *rows: Row) -> list[Row]:
@@ -57,13 +59,51 @@ def _cone_axis(sources: Numbers) -> Numbers:
     return where(on_a_line, 0.0, middle + centre + height * axis)
 
 
+class Axis(NamedTuple):
+    """What some directions turn about.
+
+    Attributes:
+        direction: (..., 1, 3). The others are (..., 1, 1).
+        fits: whether they keep one tilt to it. If not, it is the way in which they reach least.
+        on_a_line: whether they are all alike or opposite, so that `direction` is arbitrary.
+        too_few: whether there are under three different ones.
+    """
+
+    direction: Numbers
+    fits: Numbers
+    on_a_line: Numbers
+    too_few: Numbers
+
+
+def axis_of(directions: Numbers) -> Axis:
+    """The axis of the plane that (..., views, 3) unit vectors lie in, or else of their cone.
+
+    Those on a cone lie in a plane once their mean is taken away. A short arc fixes a cone poorly,
+    so it is chosen only if the plane fails, and the cone fits twice as well.
+    """
+    xp = library(directions)
+    both = xp.stack([directions, directions - directions.mean(-2, keepdims=True)])
+    axes, on_a_line = matrices.flattest(both)
+    off_plane, off_cone = xp.amax(abs(matrices.dot(value(both), value(axes))), -2, keepdims=True)
+    # A very narrow cone is near to a plane too, but only by about as much as it is wide.
+    width = xp.amax(abs(value(both)[1]), (-2, -1), keepdims=True)
+    too_few = on_a_line[0] | on_a_line[1]
+    is_cone = (off_plane > (width / 2).clip(0, WOBBLE)) & (off_plane > 2 * off_cone) & ~too_few
+    direction = where(is_cone, axes[1], axes[0])
+    return Axis(direction, is_cone | (off_plane < WOBBLE), on_a_line[0], too_few)
+
+
 def _parallel_axis(directions: Numbers, centres: Numbers) -> Numbers:
-    """The point that keeps the same place on the panel, across the rays; else the origin."""
-    axis, on_a_line = matrices.flattest(directions)
-    too_few = on_a_line | matrices.flattest(directions - directions.mean(-2, keepdims=True))[1]
+    """The point that keeps the same place on the panel, across the rays; else the origin.
+
+    In each view it is level with the place where the central ray passes the axis.
+    """
+    axis, _, _, too_few = axis_of(directions)
     aside = matrices.cross(axis, directions)
     point = _fit(aside, matrices.dot(centres, aside), axis, too_few)
-    return where(too_few, 0.0, point + matrices.dot(centres, axis) * axis)
+    inward = matrices.cross(aside, axis)  # the part of a direction that is square to the axis
+    to_axis = matrices.dot(point - centres, inward) / maximum(matrices.dot(inward, inward), 1e-12)
+    return where(too_few, 0.0, point + matrices.dot(centres + to_axis * directions, axis) * axis)
 
 
 def _fit(rows: Numbers, targets: Numbers, axis: Numbers, hopeless: Numbers) -> Numbers:
