@@ -16,7 +16,7 @@ from .._formulas import Formula
 # The sine of the largest tilt of an ordinary scan. 5° is a usual cone angle, and well over what a
 # calibration finds. The margin keeps a scan of just 5° on one side, even in float32.
 SLIGHT = math.sin(math.radians(5)) + 1e-5
-# An upright panel may be a band of an ordinary scan's rows, which seldom lie over 20° from its plane.
+# An upright panel may be a band of an ordinary scan's rows, whose cone angle is seldom over 20°.
 _BEYOND_A_CONE = math.sin(math.radians(20)) + 1e-5
 
 
