@@ -230,7 +230,7 @@ def test_a_raised_panel_with_only_its_angles_as_a_tensor(device):
     y = line_integrals(tt.Projector(geo, TURN)).to(device)
     angles = torch.tensor(TURN, device=device, requires_grad=True)
     assert gap_to_the_planes(tt.fdk(y, geo, angles), 30, 40) < TOLERANCE
-    short = quietly(tt.fdk)(y[:40], geo, angles[:40].detach())
+    short = quietly(tt.fdk)(y[:40], geo, angles[:40])
     assert error(short, tt.fdk(y[:40], geo, TURN[:40], parker=False)) < 1e-4
 
 

@@ -24,12 +24,13 @@ def orbit_warnings(scan: Scan, axis: Vec, tilted: np.ndarray) -> list[str]:
     layout, w = scan.layout, View.of(scan.vectors)
     inward = w.source if layout.parallel else w.isocentre - w.source
     radius = inward.length()
-    magnification = 1 if layout.parallel else np.median((w.centre - w.source).length() / radius, -1)
+    ray = w.source if layout.parallel else w.centre - w.source
+    to_volume = np.where(tilted, w.source.length(), radius)  # from the source
+    magnification = 1 if layout.parallel else np.median(ray.length() / to_volume, -1)
     row = w.v.length().max(-1) / magnification  # the height of one, at the axis
     height = w.isocentre.dot(axis)
     drift = np.ptp((w.isocentre - axis * height).stacked(), axis=-2).max(-1)
     bend = w.bend_and_lift()[0] if layout.curved else radius
-    ray = w.source if layout.parallel else w.centre - w.source
     tangent = axis.cross(inward)
     tilt = np.arctan2(inward.dot(axis), tangent.length())
     if not layout.parallel:  # vectors have their isocentre level with the source, at any tilt
@@ -50,7 +51,7 @@ def orbit_warnings(scan: Scan, axis: Vec, tilted: np.ndarray) -> list[str]:
             ~tilted & (np.abs(w.u.dot(axis)) > math.sin(math.radians(10)) * w.u.length())
         ),
         "its panel's rows are more than 5° from the orbit's tangent": (
-            tilted & (_sine(ray.cross(w.u), ray.cross(tangent)) > _MOST_ROLL)
+            tilted.any() and tilted & (_sine(ray.cross(w.u), ray.cross(tangent)) > _MOST_ROLL)
         ),
         "its panel leans by more than 10° from the axis": (
             scan.panel_shape[0] > 1
@@ -68,8 +69,12 @@ def _sine(a: Vec, b: Vec) -> np.ndarray:
     return a.unit().cross(b.unit()).length()
 
 
-def _spins_about_the_beam(w: View) -> np.ndarray:
+def _spins_about_the_beam(w: View) -> np.ndarray | np.bool_:
     """Whether the panel turns while the source stays still: a tilt of 90°, which fits no axis."""
-    source, u = (np.ptp(vector.unit().stacked(), axis=-2).max(-1) for vector in (w.source, w.u))
-    normal = np.ptp(w.u.cross(w.v).unit().stacked(), axis=-2).max(-1)
-    return (np.maximum(source, normal) < 1e-3) & (u > 1)
+    stays = _swing(w.source) < 1e-3  # a cone of rays that is any wider does show its axis
+    return stays.any() and stays & (_swing(w.u) > 1)
+
+
+def _swing(vector: Vec) -> np.ndarray:
+    """How far its direction moves over the views: from 0, to about 2 in a whole turn."""
+    return np.max([np.ptp(part, axis=-1) for part in vector.unit()], 0)
