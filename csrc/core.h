@@ -101,7 +101,18 @@ struct Vec {
   TT_INLINE Vec operator*(R factor) const { return {x * factor, y * factor, z * factor}; }
   TT_INLINE Vec operator+(Vec p) const { return {x + p.x, y + p.y, z + p.z}; }
   TT_INLINE R dot(Vec p) const { return mad(x, p.x, mad(y, p.y, z * p.z)); }
+  TT_INLINE Vec cross(Vec p) const {
+    return {y * p.z - z * p.y, z * p.x - x * p.z, x * p.y - y * p.x};
+  }
 };
+
+// Reorders a vector, a function or a box so that `axis` comes first, or back again.
+template <class V>
+TT_INLINE V leading(V v, int axis) {
+  if (axis == 1) exchange(v.x, v.y);
+  if (axis == 2) exchange(v.x, v.z);
+  return v;
+}
 
 // Measures a step that is given in voxels, in the user's unit. It is the upper triangular matrix
 // that takes the step to a frame at right angles. Its diagonal is the voxel's size, and the rest is
@@ -158,12 +169,23 @@ struct Grid {
 };
 static_assert(sizeof(Grid) == 128, "_backends/grid.py packs these fields");
 
+// A rectangle of pixels.
+struct Patch {
+  int u_begin, u_end, v_begin, v_end;
+
+  static TT_INLINE Patch whole(const Grid& g) { return {0, g.nu, 0, g.nv}; }
+  static TT_INLINE Patch pixel(int u, int v) { return {u, u + 1, v, v + 1}; }
+};
+
 template <class R>
 struct alignas(16) Affine {
   R x, y, z, constant;
   TT_INLINE R operator()(Vec<R> p) const { return mad(z, p.z, mad(y, p.y, mad(x, p.x, constant))); }
 
   TT_INLINE R flat(R at_x, R at_y) const { return mad(x, at_x, mad(y, at_y, constant)); }  // z = 0
+
+  TT_INLINE Vec<R> gradient() const { return {x, y, z}; }
+  TT_INLINE void add(Vec<R> p, R more) { x += p.x, y += p.y, z += p.z, constant += more; }
 
   // The same function of points that are counted from p.
   TT_INLINE Affine from(Vec<R> p) const { return {x, y, z, (*this)(p)}; }

@@ -4,6 +4,7 @@
 // of change, so forward mode and reverse mode are each other's transposes.
 #pragma once
 
+#include "beam.h"
 #include "shadow.h"
 
 namespace tt {
@@ -45,12 +46,21 @@ TT_INLINE R inner_product(const Pose<R>& a, const Pose<R>& b) {
          affines(a.scale, b.scale) + affines(a.depth, b.depth);
 }
 
-// How fast the pixel (u, v) of a ray model changes, if its pose changes at `rate`.
+// How fast the pixel (u, v) changes, if its pose changes at `rate`.
 template <class Model, class R, class Index, class Read>
 TT_INLINE R pixel_tangent(const Pose<R>& pose, const Pose<R>& rate, const Grid& g,
                           const Box<Index>& box, int u, int v, Read read) {
   Pose<R> gradient = {};
-  add_ray<Model>(gradient, pose, g, box, u, v, R(1), read);
+  if constexpr (Model::follows_rays) {
+    add_ray<Model>(gradient, pose, g, box, u, v, R(1), read);
+  } else {
+    for_voxels_near(pose, g, u, v, [&](int x, int y, int z) {
+      const R value =
+          read(box.first_offset() + x * box.x.stride + y * box.y.stride + z * box.z.stride);
+      Model::add_derivative(gradient, pose, g, voxel_centre<R>(g, x, y, z), value,
+                            Patch::pixel(u, v), [](int, int) { return R(1); });
+    });
+  }
   return inner_product(gradient, rate);
 }
 
@@ -63,7 +73,7 @@ TT_INLINE R voxel_tangent(const Pose<R>& pose, const Pose<R>& rate, const Grid& 
     Box<int> box(g, 0, 0, 0);
     box.x.low += x, box.y.low += y, box.z.low += z;
     box.x.high = box.x.low + 1, box.y.high = box.y.low + 1, box.z.high = box.z.low + 1;
-    const Shadow seen = shadow(pose, box, g);
+    const Patch seen = shadow(pose, box, g);
     R total = 0;
     for (int v = seen.v_begin; v < seen.v_end; ++v) {
       for (int u = seen.u_begin; u < seen.u_end; ++u) {
@@ -74,7 +84,8 @@ TT_INLINE R voxel_tangent(const Pose<R>& pose, const Pose<R>& rate, const Grid& 
     return total;
   } else {
     Pose<R> gradient = {};
-    Model::add_derivative(gradient, pose, g, voxel_centre<R>(g, x, y, z), R(1), read);
+    Model::add_derivative(gradient, pose, g, voxel_centre<R>(g, x, y, z), R(1), Patch::whole(g),
+                          read);
     return inner_product(gradient, rate);
   }
 }

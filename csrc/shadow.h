@@ -5,12 +5,8 @@
 
 namespace tt {
 
-struct Shadow {
-  int u_begin, u_end, v_begin, v_end;
-};
-
 template <class R, class Index>
-TT_INLINE Shadow shadow(const Pose<R>& pose, const Box<Index>& box, const Grid& g) {
+TT_INLINE Patch shadow(const Pose<R>& pose, const Box<Index>& box, const Grid& g) {
   R reach = R(g.reach - 0.49f);  // beyond a voxel's faces, and 0.01 more for rounding
   R u_low = R(1e30), u_high = R(-1e30), v_low = R(1e30), v_high = R(-1e30);
   int behind = 0;
@@ -24,8 +20,8 @@ TT_INLINE Shadow shadow(const Pose<R>& pose, const Box<Index>& box, const Grid& 
     u_low = lesser(u_low, u), u_high = greater(u_high, u);
     v_low = lesser(v_low, v), v_high = greater(v_high, v);
   }
-  if (behind) return {0, g.nu, 0, g.nv};  // a box that reaches the source's plane has no bounds
-  if (pose.bend != 0) {  // rows bow most at the middle column, and least at the ends
+  if (behind) return Patch::whole(g);  // a box that reaches the source's plane has no bounds
+  if (pose.bend != 0) {                // rows bow most at the middle column, and least at the ends
     const R us[3] = {u_low, u_high, clamp(R(0.5) * (g.nu - 1), u_low, u_high)},
             vs[2] = {v_low, v_high};
     u_low = v_low = R(1e30), u_high = v_high = R(-1e30);

@@ -40,7 +40,10 @@ SIDDON = Model("Siddon", "siddon.h", "Siddon", reach=0.5, tuned=_ANY)
 INTERPOLATED = Model("interpolated", "sampled.h", "Interpolated", 1, tuned=("planar", "oblique"))
 JOSEPH = Model("Joseph", "sampled.h", "Joseph", reach=1, tuned=_ANY)
 FDK = Model("FDK", "voxel.h", "VoxelDriven", reach=0, follows_rays=False, tuned=_ANY)
+FOOTPRINT = Model(
+    "footprint", "footprint.h", "Footprint", 1, follows_rays=False, tuned=("planar", "upright")
+)
 
-MODELS = {model.name: model for model in (SIDDON, INTERPOLATED, JOSEPH, FDK)}
+MODELS = {model.name: model for model in (SIDDON, INTERPOLATED, JOSEPH, FOOTPRINT, FDK)}
 RAY_MODELS = tuple(model for model in MODELS.values() if model.follows_rays)
-PROJECTION_TYPES = tuple(model.name for model in RAY_MODELS)
+PROJECTION_TYPES = tuple(name for name, model in MODELS.items() if model is not FDK)

@@ -13,6 +13,7 @@ from ._core.arrays import Array
 from ._execution import placement
 from ._geometry.reading import VOLUME_FIELDS, read, read_volume
 from ._geometry.record import by_vectors, stored
+from ._models import MODELS
 from ._ops import operators, ray_list
 from .projector import Projector
 
@@ -179,13 +180,18 @@ def project_rays(
             the world. The shape is (..., n, 3), or (3,) if all share one.
         directions: likewise. Their length does not matter, but must not be zero.
         geo: a geometry or a `Projector`. Only its volume's grid and its `accuracy` are read.
-        projection_type: as for `Ax`.
+        projection_type: as for `Ax`, but not "footprint".
 
     Returns:
         (..., n), of the volumes' kind and on their device. The leading axes are the volumes' and
         the rays', broadcast.
     """
     model = operators.projection_model(projection_type)
+    if not MODELS[model].follows_rays:
+        raise ValueError(
+            f"projection_type must be a model of rays; got {model!r}, which needs a pixel's area, "
+            "and a ray has none. Use 'Siddon' or 'Joseph', or describe the panel to Ax."
+        )
     if isinstance(geo, Projector2D):
         x, geo = geo._as_volumes(x), geo.projector
     if torch.compiler.is_dynamo_compiling() and isinstance(x, torch.Tensor):

@@ -30,7 +30,7 @@ struct Drivers : ArrangedJob {
 
   // Calls visit(ray, offset of its pixel) for the pixels in `seen` of the band from `first_row` on.
   template <class Visit>
-  void walk_band(const Pose<double>& view, Shadow seen, int first_row, Worker& worker,
+  void walk_band(const Pose<double>& view, Patch seen, int first_row, Worker& worker,
                  Visit visit) const {
     const int begin = std::max(seen.v_begin, first_row),
               end = std::min(seen.v_end, first_row + BAND);
@@ -53,7 +53,7 @@ struct Drivers : ArrangedJob {
       const Data* volume = in + volume_start(group);
       Data* image = out + view_start(group, view);
       const Pose<double>& own = pose(group, view);
-      const Shadow seen = shadow(own, held, grid);
+      const Patch seen = shadow(own, held, grid);
       walk_band(own, seen, first_row, worker, [&](const Ray<double>& ray, Long pixel) {
         Data sum{};
         Model::walk(ray, held, grid, [&](Long at, double w) { sum.add(volume[at], w); });
@@ -70,7 +70,7 @@ struct Drivers : ArrangedJob {
       for (int view = 0; view < grid.views; ++view) {
         const Data* image = in + view_start(group, view);
         const Pose<double>& own = pose(group, view);
-        const Shadow seen = shadow(own, box, grid);
+        const Patch seen = shadow(own, box, grid);
         for (int first_row = seen.v_begin / BAND * BAND; first_row < seen.v_end;
              first_row += BAND) {
           walk_band(own, seen, first_row, worker, [&](const Ray<double>& ray, Long pixel) {
@@ -101,7 +101,7 @@ struct Drivers : ArrangedJob {
       const Visit own = visit;
       const int y = strides.first_y + int(line % size(held.y)), z = int(line / size(held.y));
       for (int x = 0; x < g.nx; ++x) {
-        Model::walk(pose, voxel_centre<double>(g, x, y, z), g,
+        Model::walk(pose, voxel_centre<double>(g, x, y, z), g, Patch::whole(g),
                     [&](int u, int v, double weight) { own(x, v * row + u, weight); });
       }
     });

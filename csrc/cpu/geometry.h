@@ -43,7 +43,8 @@ struct GeometryDrivers : Job {
           const T* values = in + item * voxels + line * grid.nx;
           for (int x = 0, y = int(line % grid.ny), z = int(line / grid.ny); x < grid.nx; ++x) {
             const Vec<double> point = voxel_centre<double>(grid, x, y, z);
-            Model::add_derivative(sum, own, grid, point, double(values[x]), pixel);
+            Model::add_derivative(sum, own, grid, point, double(values[x]), Patch::whole(grid),
+                                  pixel);
           }
         }
       }
@@ -68,7 +69,7 @@ struct GeometryDrivers : Job {
           out[task * grid.nx + x] = T(sum);
         }
       });
-    } else if constexpr (Model::follows_rays) {
+    } else {
       parallel_for(groups * grid.views * grid.nv, threads, watch, [&](Long task, Worker& worker) {
         const Long item = task / grid.nv / grid.views, view = task / grid.nv % grid.views;
         for (int u = 0, v = task % grid.nv; u < grid.nu; ++u) {

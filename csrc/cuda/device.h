@@ -56,14 +56,6 @@ TT_INLINE float unit_fma(float a, float b, float c) {
 
 TT_INLINE float hat(float x) { return unit_fma(fabsf(x), -1, 1); }
 
-// Reorders a vector, a function or a box so that `axis` comes first, or back again.
-template <class V>
-TT_INLINE V leading(V v, int axis) {
-  if (axis == 1) exchange(v.x, v.y);
-  if (axis == 2) exchange(v.x, v.z);
-  return v;
-}
-
 // a / b for 0 <= a < 2^20, without an integer division.
 TT_INLINE int quotient(int a, int b) { return Split(a + 0.5f, reciprocal(b)).cell(); }
 

@@ -8,6 +8,7 @@
 #define INTERPOLATED 2
 #define JOSEPH 3
 #define FDK 4
+#define FOOTPRINT 5
 
 namespace tt {
 

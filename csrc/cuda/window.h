@@ -109,6 +109,15 @@ struct Window {
             seen ? ceil_int(extent.high - half) + taps - first : 0, taps};
   }
 
+  // For footprints: the pixels that the voxels overlap, where only their extent along `axes`
+  // counts.
+  template <int DEPTH>
+  static TT_INLINE Window solid(Affine<float> pixel, Affine<float> scale, Pixels axis,
+                                Vec<float> axes, const Grid& g) {
+    axis.rounding += 0.25f;  // which `of` adds twice at each end, to make half a pixel
+    return of<DEPTH>(pixel, scale, axis, axes * 0.5f, g);
+  }
+
   // For bilinear samples: the two pixels from floor(start / scale). `first` is a multiple of
   // `align`.
   template <int DEPTH>

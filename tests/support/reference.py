@@ -108,30 +108,96 @@ def voxel_driven(geo, angles):
     centres, (nv, nu) = voxel_centres(geo), geo.nDetector
     blocks = []
     offsets = np.broadcast_to(geo.offDetector, (len(angles), 2)) / geo.dDetector
-    for (source, outward, centre, u, v, dso), offset in zip(
-        views_of(geo, angles), offsets, strict=True
-    ):
-        normal = np.cross(u, v)
-        if geo.mode == "parallel":
-            hits = centres + np.outer((centre - centres) @ normal / (outward @ normal), outward)
-            weight = 1
-        else:
-            t = (centre - source) @ normal / ((centres - source) @ normal)
-            hits, depth = source + t[:, None] * (centres - source), (source - centres) @ outward
-            weight = (dso / depth) ** 2 * (depth > 0) * (t > 0)
-        column, row = ((hits - centre) @ w / (w @ w) + (n - 1) / 2 for w, n in ((u, nu), (v, nv)))
-        if geo.detector == "curved":
-            radius = np.linalg.norm(centre - source)
-            a, b, c = ((centres - source) @ w / np.linalg.norm(w) for w in (centre - source, u, v))
-            column = np.arctan2(b, a) * radius / geo.dDetector[1] - offset[1] + (nu - 1) / 2
-            row = c / np.hypot(a, b) * radius / geo.dDetector[0] - offset[0] + (nv - 1) / 2
+    for view, offset in zip(views_of(geo, angles), offsets, strict=True):
+        source, outward, centre, u, v, dso = view
+        column, row = _landings(geo, view, offset, centres)
+        weight, normal, depth = 1, np.cross(u, v), (source - centres) @ outward
+        if geo.mode != "parallel":
+            is_ahead = (centres - source) @ normal * ((centre - source) @ normal) > 0
+            weight = (dso / depth) ** 2 * (depth > 0) * is_ahead
         across = np.maximum(1 - np.abs(column - np.arange(nu)[:, None]), 0)
         up = np.maximum(1 - np.abs(row - np.arange(nv)[:, None]), 0)
         blocks.append((up[:, None] * across * weight).reshape(nv * nu, -1))
     return np.concatenate(blocks)
 
 
-MATRICES = {"Siddon": siddon, "interpolated": interpolated, "Joseph": joseph, "FDK": voxel_driven}
+def _landings(geo, view, offset, points):
+    """The columns and rows at which points of (..., 3) land. They may be complex."""
+    (source, outward, centre, u, v, _), (nv, nu) = view, geo.nDetector
+    normal = np.cross(u, v)
+    if geo.detector == "curved":
+        radius = np.linalg.norm(centre - source)
+        a, b, c = ((points - source) @ w / np.linalg.norm(w) for w in (centre - source, u, v))
+        column = np.arctan(b / a) * radius / geo.dDetector[1] - offset[1]
+        row = c / np.sqrt(a * a + b * b) * radius / geo.dDetector[0] - offset[0]
+    else:
+        ahead = outward if geo.mode == "parallel" else points - source
+        hits = points + ((centre - points) @ normal / (ahead @ normal))[..., None] * ahead
+        column, row = ((hits - centre) @ w / (w @ w) for w in (u, v))
+    return column + (nu - 1) / 2, row + (nv - 1) / 2
+
+
+def _trapezoid_shares(middle, edges, count, between_rows, is_line=False):
+    """(count, voxels): the pixels' shares of two boxes convolved, from a voxel's three edges."""
+    edges = np.sort(np.abs(edges), -1)
+    first, second = edges[:, 2], np.hypot(edges[:, 0], edges[:, 1])
+    if between_rows:
+        second = np.clip(2 * second - first / 2, 0, second)
+    wide, narrow = np.maximum(first, second), np.minimum(first, second)
+
+    def ramp(t, power):  # a step that the narrow box has smoothed, or with power 2 its integral
+        t = t + narrow / 2
+        share = np.clip(t / np.maximum(narrow, 1e-100), 0, 1)
+        return share if power == 1 else narrow * share**2 / 2 + np.maximum(t - narrow, 0)
+
+    places = np.arange(count + 1)[:, None] - middle
+    if is_line:
+        return (ramp(places + wide / 2, 1) - ramp(places - wide / 2, 1))[:-1] / wide
+    places = np.clip(places - 0.5, -wide, wide)
+    return np.diff(ramp(places + wide / 2, 2) - ramp(places - wide / 2, 2), axis=0) / wide
+
+
+def footprint(geo, angles):
+    centres, size, (nv, nu) = voxel_centres(geo), np.asarray(geo.dVoxel)[::-1], geo.nDetector
+    offsets = np.broadcast_to(geo.offDetector, (len(angles), 2)) / geo.dDetector
+    blocks = []
+    for view, offset, (source, outward, pixels) in zip(
+        views_of(geo, angles), offsets, pixels_of(geo, angles), strict=True
+    ):
+        # A step along the imaginary axis gives the pixels that each edge of a voxel spans.
+        column, row = _landings(geo, view, offset, centres[:, None] + 1e-30j * np.diag(size))
+        across = _trapezoid_shares(column.real[:, 0], column.imag * 1e30, nu, False)
+        is_2d = nv == 1 and 1 in geo.nVoxel
+        up = _trapezoid_shares(row.real[:, 0], row.imag * 1e30, nv, True, is_2d)
+
+        # A voxel gives its volume, over the cross-section that the pixel's beam has at its depth.
+        _, _, centre, u, v, _ = view
+        normal = np.cross(u, v)
+        if geo.mode == "parallel":
+            weight = np.prod(size) / abs(normal @ outward) * np.ones((1, 1, 1))
+        else:
+            middle = pixels[0, 0] + pixels[0, -1] - 2 * source
+            if geo.detector == "curved":
+                normal = middle - v * (middle @ v) / (v @ v)
+            normal = normal / np.linalg.norm(normal) * np.sign(normal @ middle)
+            depth, distance = (centres - source) @ normal, (pixels[0, 0] - source) @ normal
+            lit = depth > np.abs(normal) @ size
+            if geo.detector == "curved":
+                depth = np.linalg.norm(np.cross(centres - source, v / np.linalg.norm(v)), axis=1)
+                distance = np.linalg.norm(centre - source)
+            secant = np.linalg.norm(pixels - source, axis=-1, keepdims=True) / distance
+            weight = np.prod(size) * secant * lit * (distance / depth) ** 2 / np.prod(geo.dDetector)
+        blocks.append((up[:, None] * across * weight).reshape(nv * nu, -1))
+    return np.concatenate(blocks)
+
+
+MATRICES = {
+    "Siddon": siddon,
+    "interpolated": interpolated,
+    "Joseph": joseph,
+    "footprint": footprint,
+    "FDK": voxel_driven,
+}
 
 
 def disc_chords(geo, angles, centre=(5, -3), radius=20, mu=0.02):

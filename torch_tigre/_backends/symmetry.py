@@ -22,7 +22,7 @@ import torch
 from .._core.algebra import Vec
 from .._core.layout import Layout
 from .._core.scan import Scan, View
-from .._models import INTERPOLATED, JOSEPH, SIDDON, Model
+from .._models import FDK, INTERPOLATED, JOSEPH, SIDDON, Model
 from .borderline import LEAD, along_diagonals, along_faces, in_voxels
 
 
@@ -49,7 +49,7 @@ _GRAZING = 4
 _QUARTER = math.pi / 2
 _TURNED_BACK = np.array([1, -1j, -1, 1j])  # the factors on x + iy that undo 0 to 3 quarter turns
 
-# The landmarks, in order: ten on rays, the source, and two that the voxel-driven model alone uses.
+# The landmarks, in order: ten on rays, the source, and two that FDK's model alone uses.
 _SOURCE, _DEPTH_SLOPE, _DEPTH, _LANDMARKS = 10, 11, 12, 13
 _OF_RAYS = slice(0, _DEPTH_SLOPE)
 
@@ -85,7 +85,7 @@ def partners(
 
     rows, columns = np.nonzero(table[:, 1:] >= 0)
     leaders, others = table[rows, 0], table[rows, columns + 1]
-    used = _OF_RAYS if model.follows_rays else slice(None)
+    used = slice(None) if model is FDK else _OF_RAYS
     landmarks, allowed = candidates.landmarks[:, used], candidates.allowed[:, used]
     misses = np.linalg.norm(landmarks[others] - landmarks[leaders], axis=-1)
     accepted = (misses <= allowed[leaders]).all(1)

@@ -17,7 +17,7 @@ from .._core.layout import Layout
 from .._core.scan import VIEW, Part, Scan, View, sampled_circle
 from .._formulas import Formula
 from .._geometry import free_orbit, motion, orbit
-from .._models import Model
+from .._models import FDK, Model
 
 POSE, PENCIL = 40, 12  # the numbers in each
 ORIGIN, DIRECTION, START, BEND, LIFT = slice(0, 9), slice(9, 18), 18, 19, 20  # fields of a Pose
@@ -234,8 +234,8 @@ def _lattice(scan: Scan) -> float:
 @functools.lru_cache(maxsize=64)
 def _guards(layout: Layout, model: Model) -> tuple[tuple[float, ...], ...]:
     """A view that may stand in for an unusable one, and the extras of `_guarded`."""
-    # A voxel-driven model needs no rays, so FDK may widen its panel as far as it likes.
-    half_columns = layout.panel_shape[1] / 2 if model.follows_rays else 0.0
+    # FDK's model needs no rays, so it may widen its panel as far as it likes.
+    half_columns = 0.0 if model is FDK else layout.panel_shape[1] / 2
     if layout.circle is not None:  # the stand-in must keep to the bounds of the tuned kernels
         return layout.circle, (half_columns, _lattice(sampled_circle(layout)))
     far = 4.0 * max(*layout.volume_shape, *layout.panel_shape)

@@ -88,13 +88,8 @@ class Linear(torch.autograd.Function):
         by_x = None if tangent is None else Linear.apply(tangent, vectors, *rest)
         if rates is None:
             return by_x  # type: ignore[return-value]
-        model = ctx.operator.model
-        if (
-            ctx.transposed
-            if ctx.static.beam == "rays"
-            else not (model.follows_rays or ctx.transposed)
-        ):
-            _first_derivatives_only()  # users reach these two maps only as backward passes
+        if ctx.transposed and ctx.static.beam == "rays":
+            _first_derivatives_only()  # users reach this map only as a backward pass
         by_vectors = VectorTangent.apply(x, vectors, rates, *rest)
         return by_vectors if by_x is None else _Sum.apply(by_x, by_vectors)
 

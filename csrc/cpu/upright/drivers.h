@@ -79,7 +79,7 @@ struct UprightDrivers : ArrangedJob {
     });
   }
 
-  void walk_rays(Long group, int view, Shadow seen, const Box<Long>& box, Worker& worker) const {
+  void walk_rays(Long group, int view, Patch seen, const Box<Long>& box, Worker& worker) const {
     if (seen.v_begin >= seen.v_end) return;
     T* const volume = volumes + volume_start(group) * strides.lanes;
     Instructions::run([&] {

@@ -45,8 +45,11 @@ TT_INLINE void store_sum(const Pose<REAL>& sum, double* sums) {
 }
 
 #if !FOLLOWS_RAYS
+constexpr bool IS_POINT = REACH == 0;  // whether only the centre of a voxel counts
+
 // A thread owns up to 64 voxels along z, and a warp 8 x 4 such columns. The volume is [z][y][x].
-extern "C" __global__ void __launch_bounds__(256, TT_RESIDENT(sizeof(REAL) == 4 ? 5 : 2))
+extern "C" __global__ void __launch_bounds__(256,
+                                             TT_RESIDENT(sizeof(REAL) == 4 && IS_POINT ? 5 : 2))
     pose_gradient(const REAL* __restrict__ volumes, const REAL* __restrict__ projections,
                   double* sums, const Pose<REAL>* __restrict__ poses, Grid g, Long scans,
                   Long items, Long shares) {
@@ -64,12 +67,14 @@ extern "C" __global__ void __launch_bounds__(256, TT_RESIDENT(sizeof(REAL) == 4 
     if (x >= g.nx || y >= g.ny) continue;
     const REAL* image = settled(projections + (item * g.views + view) * g.nv * g.nu);
     const REAL* voxel = volumes + ((item * g.nz + first) * g.ny + y) * g.nx + x;
-    Pose<REAL> own = {};  // only its z and constant parts are used, as x and y are fixed
-#pragma unroll 2
+    Pose<REAL> own = {};  // for a point, its z and constant parts will do, as x and y are fixed
+#pragma unroll(IS_POINT ? 2 : 1)
     for (int z = first; z < min(first + 64, g.nz); ++z, voxel += Long(g.ny) * g.nx) {
-      Walk::add_derivative(own, pose, g, voxel_centre<REAL>(g, x, y, z), *voxel,
+      Walk::add_derivative(IS_POINT ? own : sum, pose, g, voxel_centre<REAL>(g, x, y, z), *voxel,
+                           Patch::whole(g),
                            [&](int u, int v) { return __ldg(image + (INDEX(v) * g.nu + u)); });
     }
+    if (!IS_POINT) continue;
     const Vec<REAL> p = voxel_centre<REAL>(g, x, y, 0);
     auto add = [&](Affine<REAL>& f, Affine<REAL> part) {
       f = {f.x + p.x * part.constant, f.y + p.y * part.constant, f.z + part.z,

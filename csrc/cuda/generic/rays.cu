@@ -90,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(128)
 
   for (int view = 0; view < g.views; ++view) {
     const REAL* image = projections + (Long(block.rest) * g.views + view) * g.nv * g.nu;
-    Shadow seen = shadow(poses[view], box, g);
+    Patch seen = shadow(poses[view], box, g);
     for (int v = seen.v_begin; v < seen.v_end; ++v) {
       for (int u = seen.u_begin; u < seen.u_end; ++u) {
         Ray<REAL> ray = poses[view].ray(g, u, v);

@@ -6,7 +6,6 @@
 
 using namespace tt;
 
-#if FOLLOWS_RAYS
 extern "C" __global__ void __launch_bounds__(128)
     pixel_tangents(const REAL* __restrict__ volumes, REAL* projections, const Pose<REAL>* poses,
                    const Pose<REAL>* rates, Grid g, Long pixels) {
@@ -19,7 +18,6 @@ extern "C" __global__ void __launch_bounds__(128)
   projections[pixel] = pixel_tangent<Walk>(poses[view], rates[view], g, box, pixel % g.nu,
                                            row % g.nv, [&](Long at) { return __ldg(volume + at); });
 }
-#endif
 
 extern "C" __global__ void __launch_bounds__(128)
     voxel_tangents(const REAL* __restrict__ projections, REAL* volumes, const Pose<REAL>* poses,

@@ -7,7 +7,7 @@
 // one's. So the inner loop has no bounds to check. Each lane of the walk has a tile of its own, so
 // the projections need no packing. The caller chooses a pitch that keeps the rows that a warp spans
 // in different banks.
-#include "../staging.h"
+#include "../rounds.h"
 #include "../window.h"
 
 using namespace tt;
@@ -15,7 +15,6 @@ using namespace tt;
 // If UPRIGHT, a warp has 8 x 4 columns. Otherwise it has 4 x 4 x 2 voxels, whose shadow is small in
 // any pose: two threads then share a column, and take every other slice.
 constexpr int LAYERS = UPRIGHT ? 1 : 2, THREADS = 256 * LAYERS, OWN = SLICES / LAYERS;
-constexpr int ROUND = 64;  // views that are prepared at a time, by two warps
 
 // The pixels that a block needs of one view.
 struct alignas(16) Shadow {
@@ -28,6 +27,8 @@ struct alignas(16) Local {
   Affine<float> column, row, scale, depth;  // If UPRIGHT, the bend takes the place of column.z.
   Shadow shadow;
   float bend, middle, level;
+
+  TT_INLINE bool seen() const { return shadow.count; }
 
   TT_INLINE void fill(const float* projections, const Pose<float>* poses, const Group& group,
                       int walk, Vec<float> first, const Grid& g) {
@@ -162,41 +163,26 @@ extern "C" __global__ void __launch_bounds__(512 >> UPRIGHT, UPRIGHT ? BLOCKS : 
                const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch,
                int size) {
   extern __shared__ __align__(16) float memory[];
-  __shared__ Local locals[ROUND];
-  __shared__ int ends[2];  // of the views that see the block, which are listed around the middle
   Digits block;
   const Cell square = own_square(block, g, sharing);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const Cell place =
       UPRIGHT ? own_column() : Cell{warp % 4 * 4 + lane % 4, warp / 4 * 4 + lane / 4 % 4};
   const int z = block.next(ceil_div(g.nz, SLICES)) * SLICES;
-  auto tiles = [&](int i) { return Tiles{memory + (i & 1) * WIDTH * size, pitch, size}; };
+  auto tiles = [&](int i) { return Tiles{memory + i * WIDTH * size, pitch, size}; };
 
   auto gather = [&](int quarters, Pack* sums) {
     const Cell corner = square.turned_square(16, quarters, g), own = place.turned(quarters, 16, 16);
-    for (int first = 0; first < g.views; first += ROUND) {
-      __syncthreads();
-      if (threadIdx.x < ROUND) {
-        const int walk = first + threadIdx.x;
-        Local local;
-        local.fill(projections, poses, Group(sharing, block.rest), min(walk, g.views - 1),
-                   voxel_centre<float>(g, corner.x, corner.y, z), g);
-        const unsigned seen = __ballot_sync(WARP, walk < g.views && local.shadow.count);
-        const int start = warp ? 32 : 32 - __popc(seen);
-        if (seen >> lane & 1) locals[start + rank(seen, lane)] = local;
-        if (lane == 0) ends[warp] = warp ? start + __popc(seen) : start;
-      }
-      __syncthreads();
-      const int begin = ends[0], end = ends[1];
-      if (begin < end) tiles(begin).stage(locals[begin].shadow, projections, g);
-#pragma unroll 1
-      for (int i = begin; i < end; ++i) {
-        finish_copies();
-        __syncthreads();
-        if (i + 1 < end) tiles(i + 1).stage(locals[i + 1].shadow, projections, g);
-        sample(locals[i], tiles(i), own, sums);
-      }
-    }
+    for_seen_views<Local>(
+        g.views,
+        [&](int walk) {
+          Local local;
+          local.fill(projections, poses, Group(sharing, block.rest), walk,
+                     voxel_centre<float>(g, corner.x, corner.y, z), g);
+          return local;
+        },
+        [&](const Local& view, int buffer) { tiles(buffer).stage(view.shadow, projections, g); },
+        [&](const Local& view, int buffer) { sample(view, tiles(buffer), own, sums); });
   };
   const Cell own = {square.x + place.x, square.y + place.y};
   backproject_column<OWN, LAYERS>(volumes, block.rest, own, UPRIGHT ? z : z + lane / 16, g, sharing,

@@ -18,7 +18,7 @@ struct Row {
   Float *records, *packs;
 
   TT_INLINE Row(Float* copy, unsigned place, int walk, const Grid& g) {
-    const int before = MODEL == FDK ? 0 : 4 * g.nu, floats = before + 4 * ceil_div(WIDTH * g.nu, 4);
+    const int before = FOLLOWS_RAYS ? 4 * g.nu : 0, floats = before + 4 * ceil_div(WIDTH * g.nu, 4);
     records = copy + (Long(place) * g.views + walk) * floats, packs = records + before;
   }
 
@@ -36,8 +36,8 @@ extern "C" __global__ void interleave_rays(const float* __restrict__ projections
   if (u >= g.nu) return;
   const Group group(sharing, block.rest);
   const Row<float> copy(rays, block.rest, walk, g);
-#if MODEL == FDK
-  const float unit = 1;
+#if !FOLLOWS_RAYS
+  const float unit = MODEL == FDK ? 1 : unit_in_slice(poses[group.first_walk + walk], g, u);
 #else
   const float unit = Walk::unit(ray_of(poses[group.first_walk + walk], g, u, 0), g);
   reinterpret_cast<Record*>(copy.records)[u] = Record(views[group.first_walk + walk], g, u);
@@ -61,7 +61,7 @@ TT_INLINE void stage(const Window& window, Row<const float> row, Tile tile, cons
     for (int p = 0; p < PACKS; ++p) {
       copy_or_clear<PACK>(tile.packs[at * PITCH + p].item, row.pack(p, u, g), u == first + at);
     }
-    if (MODEL != FDK) {
+    if (FOLLOWS_RAYS) {
       copy_or_clear<4>(tile.records + at * Tile::RECORD_PITCH, row.records + 4 * u, true);
     }
   }

@@ -83,7 +83,7 @@ TT_INLINE Pack project(const Pack* packs, const Pencil& pencil, const Grid& g, i
   }
   return sum.times(line.unit(g, 0));
 }
-#elif MODEL != FDK
+#elif FOLLOWS_RAYS
 using View = Pose<float>;
 
 TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u) {
@@ -120,11 +120,12 @@ TT_INLINE Pack project(const Pack* packs, const View& pose, const Grid& g, int u
     const Pack* cell = copy.origin + slab * copy.pitch + int(j) * PACKS;
 #pragma unroll 1
     for (int k = 0; k < strip.width; ++k, j += 1, cell += PACKS) {
-      float weight, unused;
-      if (strip.weigh(slab, j, &weight, unused)) sum.add(cell->load(), weight);
+      float weight, nearness;
+      if (!strip.weigh(slab, j, &weight, nearness)) continue;
+      sum.add(cell->load(), MODEL == FDK ? weight : weight * reciprocal(nearness));
     }
   }
-  return sum;
+  return MODEL == FDK ? sum : sum.times(unit_in_slice(pose, g, u));
 }
 #endif
 

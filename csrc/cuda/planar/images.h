@@ -12,6 +12,12 @@ namespace tt {
 
 constexpr int PACKS = WIDTH / PACK;
 
+// With footprints, a row has the share 1 / (rise nearness) of a voxel's shadow on the rows. This is
+// the pixel's own factor over that rise, which leaves the cell its nearness for a weight.
+TT_INLINE float unit_in_slice(const Pose<float>& pose, const Grid& g, int u) {
+  return Footprint::length(pose, g, u, 0) / fabsf(pose.row.z);
+}
+
 // Where a lane's row of one walk begins in projections of shape [item][view][v][u], or -1. To
 // `Sharing`, each image is an item.
 template <class View>

@@ -24,14 +24,14 @@ struct Tile {
 
   // Each tile has room for `size` rays, which is a multiple of four.
   TT_INLINE Tile(float* memory, int number, int size) {
-    memory += number * size * (PITCH * PACK + (MODEL == FDK || HAS_GAP ? 0 : 4));
+    memory += number * size * (PITCH * PACK + (FOLLOWS_RAYS && !HAS_GAP ? 4 : 0));
     packs = reinterpret_cast<Pack*>(memory), records = memory + (HAS_GAP ? WIDTH : size * PACK);
   }
 };
 
-// In the ray models the four are neighbours, which share each ray's loads. In the voxel-driven one
+// In the ray models the four are neighbours, which share each ray's loads. In the voxel-driven ones
 // eight lanes take 4 x 2 cells at a time, whose shadow is short enough for the banks.
-constexpr int APART_X = MODEL == FDK ? 4 : 1, APART_Y = MODEL == FDK ? 2 : 1;
+constexpr int APART_X = FOLLOWS_RAYS ? 1 : 4, APART_Y = FOLLOWS_RAYS ? 1 : 2;
 
 using Sums = Pack[4][PACKS];
 
@@ -70,6 +70,37 @@ struct Local {
         sums[cell][p].add(rays[p], weights[cell] - right);
         sums[cell][p].add(rays[PITCH + p], right);
       }
+    }
+  }
+};
+#elif MODEL == FOOTPRINT
+using View = Pose<float>;
+
+struct Local {
+  Window window;
+  Affine<float> scale;
+  float bend, middle;
+
+  TT_INLINE void fill(const Pose<float>& pose, Vec<float> start, const Grid& g) {
+    const Outlook<1> view(pose, start, g);
+    window = Window::solid<1>(view.column, view.scale, view.columns, {1, 1, 0}, g);
+    window.start = shifted(view.column, view.scale, window.first);
+    scale = view.scale, bend = pose.bend, middle = view.middle - window.first;
+  }
+
+  TT_INLINE void gather(Tile tile, Cell own, Cell apart, Vec<float>, const Grid&,
+                        Sums& sums) const {
+    const Affine<float> columns = window.start, scales = scale;
+#pragma unroll
+    for (int cell = 0; cell < 4; ++cell) {
+      const float x = own.x + cell % 2 * apart.x, y = own.y + cell / 2 * apart.y;
+      const Cast cast = Cast::of({columns.x, columns.y, columns.flat(x, y)},
+                                 {scales.x, scales.y, scales.flat(x, y)}, bend, middle);
+      cast.for_columns(window.size, [&](int u, float share) {
+        for (int p = 0; p < PACKS; ++p) {
+          sums[cell][p].add(tile.packs[u * PITCH + p], share * cast.nearness);
+        }
+      });
     }
   }
 };

@@ -1,38 +1,47 @@
-// The transpose of oblique/voxel_back.cu on an upright panel, as a gather: no atomics, the same
-// bits on every run. Constants: those of rows.h, and SPAN.
+// A voxel-driven model from volumes to an upright panel, as a gather: no atomics, the same bits on
+// every run. Constants: those of rows.h; MODEL; SPAN and STRETCH.
 //
 // A warp owns 32 RAYS rows of SPAN detector columns. Its lanes first try 32 cells in and beside
-// their strip, slab by slab, and queue those in it; then every lane sums, for each of its rows, the
-// few slices of each cell that land near it. The volume is [y][x][pitch].
-#include "../strip.h"
+// their strip, slab by slab, and list those in it; then every lane sums, for each of its rows, the
+// few slices of each cell that land near it. The volume is [y][x][pitch]. The warps of a block take
+// STRETCH slabs between two barriers.
 #include "rows.h"
+#include "visits.h"
 
 using namespace tt;
 
-constexpr int STRETCH = 32;  // slabs that the warps of a block take between two barriers
+// A cell has weights in only a few of the columns. So the cells are sorted by the first of those,
+// and each is added to NEAR columns, unless it is too wide for that.
+constexpr int NEAR = SPAN < WINDOW ? SPAN : WINDOW;
 
-struct alignas(16) Visit {
-  unsigned column;                            // where the cell's voxels begin, less MAGIC_BITS
-  int taps;                                   // slices that can land near one row
-  float first_row, step;                      // where slice 0 lands, and rows a slice
-  float start_at, start_per_row, last_start;  // the first tap, as a share of nz - taps
-  float weights[SPAN];
-};
-
-// TAPS is 0 where their number is not known at compile time.
-template <int TAPS>
-TT_INLINE void gather(const Pack* volume, const Visit& cell, const float* rows, Pack* sums) {
-  for (int r = 0; r < RAYS; ++r) {
-    const float start =
-        __fmaf_ru(unit_fma(rows[r], cell.start_per_row, cell.start_at), cell.last_start, MAGIC);
-    const Pack* slices = volume + (cell.column + __float_as_uint(start));
-    const float miss = fmaf(start - MAGIC, cell.step, cell.first_row - rows[r]);
-    Pack total = slices->load().times(hat(miss));
-#pragma unroll(TAPS ? TAPS : 1)
-    for (int tap = 1; tap < (TAPS ? TAPS : cell.taps); ++tap) {
-      total.add(slices[tap].load(), hat(fmaf(tap, cell.step, miss)));
+// Adds the listed cells of the lanes in `chosen` to COUNT columns from FIRST on.
+template <int FIRST, int COUNT>
+TT_INLINE void add_cells(unsigned chosen, const Visit* list, const Pack* volume, const float* rows,
+                         const Grid& g, Pack* sums) {
+#pragma unroll 1
+  while (chosen) {
+    const int lane = 31 - __clz(chosen);
+    chosen ^= 1u << lane;
+    const Visit cell = list[lane];
+    Pack totals[RAYS];
+    cell.resample(volume, rows, g, totals);
+    for (int r = 0; r < RAYS; ++r) {
+      for (int c = FIRST; c < FIRST + COUNT; ++c)
+        sums[r * SPAN + c].add(totals[r], cell.weights[c]);
     }
-    for (int c = 0; c < SPAN; ++c) sums[r * SPAN + c].add(total, cell.weights[c]);
+  }
+}
+
+// `columns` has a bit for each in which this lane's cell has a weight.
+template <int FIRST>
+TT_INLINE void add_from(unsigned columns, const Visit* list, const Pack* volume, const float* rows,
+                        const Grid& g, Pack* sums) {
+  if constexpr (FIRST + NEAR <= SPAN && NEAR < SPAN) {
+    const bool fits = columns && !(columns & ~((1u << FIRST + NEAR) - (1u << FIRST)));
+    add_cells<FIRST, NEAR>(__ballot_sync(WARP, fits), list, volume, rows, g, sums);
+    add_from<FIRST + 1>(fits ? 0 : columns, list, volume, rows, g, sums);
+  } else {
+    add_cells<0, SPAN>(__ballot_sync(WARP, columns), list, volume, rows, g, sums);
   }
 }
 
@@ -40,14 +49,15 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
                                              TT_RESIDENT(BLOCKS) * 8 / (COLUMNS * VIEWS))
     voxel_forward(const Pack* __restrict__ volumes, float* projections,
                   const Pose<float>* __restrict__ poses, Grid g, Sharing sharing, int pitch) {
-  __shared__ Visit queues[VIEWS][COLUMNS][32];
-  Visit* queue = queues[threadIdx.z][threadIdx.y];
+  __shared__ Visit lists[VIEWS][COLUMNS][32];
+  Visit* list = lists[threadIdx.z][threadIdx.y];
   const int lane = threadIdx.x;
   const OwnRows own(g, SPAN);
   if (!own.block_exists(g)) return;
   const Pose<float>& pose = own.view(poses, g, sharing);
-  const Strip<SPAN> strip(pose, g, min(own.u, g.nu - 1));
-  const float rise = pose.row.z, lowest = g.bottom;
+  __shared__ Strip<SPAN> strips[VIEWS][COLUMNS];  // which spares the registers
+  Strip<SPAN>& strip = strips[threadIdx.z][threadIdx.y];
+  if (lane == 0) strip = Strip<SPAN>(pose, g, min(own.u, g.nu - 1));
   const Pack* volume = settled(volumes + Long(own.place) * g.ny * g.nx * pitch);
 
   float rows[RAYS];
@@ -64,36 +74,27 @@ extern "C" __global__ void __launch_bounds__(32 * COLUMNS * VIEWS,
       Visit found;
       float nearness;
       bool kept = strip.weigh(i, j, found.weights, nearness) && slab < slabs;
-      found.step = rise * nearness;
-      found.first_row = fmaf(fmaf(lowest, rise, strip.row(i, j)), nearness, strip.level);
-      const float last_row = fmaf(g.nz - 1, found.step, found.first_row);
-      kept &= fmaxf(found.first_row, last_row) > own.first_row - 1 &&
-              fminf(found.first_row, last_row) < own.first_row + 32 * RAYS;
-      const unsigned ballot = __ballot_sync(WARP, kept);
-      if (kept) {
-        const float period = reciprocal(found.step);
-        found.taps = int(fminf(2 * fabsf(period), g.nz - 1)) + 1;
-        found.last_start = g.nz - found.taps;
-        const float scale = reciprocal(fmaxf(found.last_start, 1));
-        found.start_at = -fmaf(found.first_row, period, fabsf(period)) * scale;
-        found.start_per_row = period * scale;
-        const int cell = int(j) + strip.cells / 2;
-        const int x = strip.along_x ? group + slab : cell, y = strip.along_x ? cell : group + slab;
-        found.column = unsigned(y * g.nx + x) * pitch - MAGIC_BITS;
-        queue[rank(ballot, lane)] = found;
-      }
+      const float step = strip.rise * nearness, reach = Visit::reach(step);
+      const float first_row =
+          fmaf(fmaf(g.bottom, strip.rise, strip.row(i, j)), nearness, strip.level);
+      const float last_row = fmaf(g.nz - 1, step, first_row);
+      kept &= fmaxf(first_row, last_row) + reach > own.first_row &&
+              fminf(first_row, last_row) - reach < own.first_row + (32 * RAYS - 1);
+      if (!__any_sync(WARP, kept)) continue;
+      const int cell = int(j) + strip.cells / 2;
+      const int x = strip.along_x ? group + slab : cell, y = strip.along_x ? cell : group + slab;
+      found.place(first_row, step, unsigned(y * g.nx + x) * pitch, g);
+      unsigned columns = 0;
+      for (int c = 0; c < SPAN; ++c) columns |= (kept && found.weights[c] > 0) << c;
+      list[lane] = found;
       __syncwarp();
-      for (int next = 0; next < __popc(ballot); ++next) {
-        const Visit cell = queue[next];
-        if (cell.taps == 2) {
-          gather<2>(volume, cell, rows, sums);
-        } else if (cell.taps == 3) {
-          gather<3>(volume, cell, rows, sums);
-        } else {
-          gather<0>(volume, cell, rows, sums);
-        }
-      }
+      add_from<0>(columns, list, volume, rows, g, sums);
       __syncwarp();
+    }
+  }
+  if (MODEL == FOOTPRINT) {
+    for (int i = 0; i < RAYS * SPAN; ++i) {
+      sums[i] = sums[i].times(Footprint::length(pose, g, own.u + i % SPAN, own.row(i / SPAN)));
     }
   }
   own.store<SPAN>(sums, projections, poses, g, sharing);

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from ..._core.scan import Scan
-from ..._models import SIDDON, Model
+from ..._models import FDK, SIDDON, Model
 from .. import symmetry
 from ..symmetry import Turns
 from . import upright
@@ -140,7 +140,7 @@ class _Call:
         self.room: float = volumes + projections  # in numbers; `workspace` promises this of a part
         if self.is_whole:
             self.room *= _MEMORY
-            if not model.follows_rays:  # the caller may hold a filtered copy of the projections
+            if model is FDK:  # the caller may hold a filtered copy of the projections
                 spare = max(volumes + projections / 4, _SMALL / dtype.itemsize)
                 self.room = min(self.room, spare)
 

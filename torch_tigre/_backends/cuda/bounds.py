@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core.deriving import Deriving
 from ..._core.scan import Scan, sampled_circle
-from ..._models import Model
+from ..._models import FDK, Model
 from .. import tables
 
 TOO_MANY = 1 << 20  # pixels, for any shared memory
@@ -72,7 +72,8 @@ def is_upright(b: Bounds, model: Model) -> bool:
     (p, q, r), (s, t, _) = b.column.T[:3], b.scale.T[:3]
     narrow = b.margin * (s * s + t * t) <= 0.2 * np.abs(p * t - q * s)
     narrow &= b.bend <= 0.1  # which keeps two columns within the range of `Curl`
-    return bool(narrow.all() and np.abs(r).max() + np.abs(b.depth[:, 2]).max() < 1e-15)
+    lean = np.abs(r).max() + (np.abs(b.depth[:, 2]).max() if model is FDK else 0)
+    return bool(narrow.all() and lean < 1e-15)
 
 
 def _change(a: np.ndarray, sideways: float, up: float) -> np.ndarray:

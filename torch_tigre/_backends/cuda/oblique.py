@@ -100,7 +100,7 @@ def _voxel_tile(bounds: Bounds, width: int, slices: int) -> tuple[int, int, int]
     return pitch, size, 8 * width * size
 
 
-def _fills_gpu_with_turns(draft: Draft) -> bool:
+def fills_gpu_with_turns(draft: Draft) -> bool:
     """Whether a quadrant of the volume has a block of 16 x 16 x 8 voxels for each processor."""
     blocks = draft.batch * tiles((draft.nx, 32), (draft.ny, 32), (draft.nz, 8))
     return blocks >= draft.limits.processors
@@ -108,7 +108,7 @@ def _fills_gpu_with_turns(draft: Draft) -> bool:
 
 def _passes(draft: Draft) -> tuple[Pass, ...]:
     """Both directions get the same, so that they walk the very same rays."""
-    may_turn = _fills_gpu_with_turns(draft) and packing.has_room_for_turns(draft, RAY_MARGINS)
+    may_turn = fills_gpu_with_turns(draft) and packing.has_room_for_turns(draft, RAY_MARGINS)
     return sharing.passes(draft, draft.items, _ABILITIES, may_turn)
 
 
@@ -180,7 +180,7 @@ def backproject_voxels(draft: Draft) -> None:
     upright = int(bounds.derived(is_upright, FDK))
     is_aligned = not (bounds.derived(_residue) % 4 or draft.nu % 4) and draft.is_aligned
     kind, threads = {"UPRIGHT": upright, "VECTOR": 4 if is_aligned else 1}, (512 >> upright,)
-    for one in sharing.passes(draft, draft.items, abilities, _fills_gpu_with_turns(draft)):
+    for one in sharing.passes(draft, draft.items, abilities, fills_gpu_with_turns(draft)):
         (nx, ny), piece = one.sector(draft.nx, draft.ny), packing.whole(draft, one)
         columns = piece.groups * tiles((nx, 16), (ny, 16))
         quickest = bounds.derived(_quickest_tile, one.width, columns, draft.nz, *limits)

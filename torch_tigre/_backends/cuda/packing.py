@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._models import FDK
 from ..._nvrtc.sources import Source
 from ..grid import grid
 from .call import Size, tiles
@@ -59,7 +60,7 @@ def room(draft: Draft, to_volume: bool = False) -> int:
     volumes, rays = draft.nz * draft.ny * draft.nx, draft.views * draft.nv * draft.nu
     floats = int(_SHARE * (draft.batch * (volumes + rays) + draft.aside.rays))
     floats -= draft.aside.copies[to_volume]
-    if not draft.model.follows_rays:  # in `fdk` the projections are themselves a temporary
+    if draft.model is FDK:  # in `fdk` the projections are themselves a temporary
         floats = max(floats - draft.batch * rays, min(floats, _FILTER_ROOM))
     return max(floats, _LEAST_ROOM)
 

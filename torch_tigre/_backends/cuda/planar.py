@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..._models import MODELS, SIDDON, Model
+from ..._models import FOOTPRINT, MODELS, SIDDON, Model
 from ..._nvrtc.sources import Source
 from ..symmetry import Turns
-from . import packing, sharing
+from . import footprint, packing, sharing
 from .bounds import Bounds, is_upright, window
 from .call import Size, tiles
 from .program import SOURCE, TARGET, Draft
@@ -25,6 +25,7 @@ _WALK = 6  # a walk costs about as much as this many images' loads
 
 def serves(bounds: Bounds, model: Model, shared: int) -> bool:
     fits = is_upright(bounds, model) and _rows_keep_to_their_slices(bounds, model)
+    fits = fits and (model is not FOOTPRINT or footprint.is_distant(bounds))
     return fits and _tile(bounds, model, 1)[1] <= shared
 
 
@@ -43,7 +44,10 @@ def _rows_keep_to_their_slices(b: Bounds, model: Model) -> bool:
 
 def _tile(bounds: Bounds, model: Model, width: int) -> tuple[int, int]:
     """The rays in a tile of planar/back.cu, and the bytes of its 16 tiles for `width` images."""
-    columns = bounds.derived(window, 1, model.reach + 0.5, 0)[1]  # cells are taken in squares
+    if model is FOOTPRINT:
+        columns = footprint.solid_window(bounds, 1)[1]
+    else:  # cells are taken in squares
+        columns = bounds.derived(window, 1, model.reach + 0.5, 0)[1]
     rays = 4 * tiles((columns, 4))
     floats = width + 4 * (width > 4 or model.follows_rays)  # see `Tile` in planar/views.h
     return rays, 16 * rays * 4 * floats

@@ -20,7 +20,7 @@ from ..._core.algebra import Vec
 from ..._core.constants import Constant
 from ..._core.layout import Layout
 from ..._core.scan import VIEW, Scan
-from ..._models import JOSEPH, SIDDON, Model
+from ..._models import FDK, FOOTPRINT, JOSEPH, SIDDON, Model
 from ..borderline import along_faces, in_voxels, may_be_major
 from ..symmetry import TURNS, partners
 from ..tables import SNAP
@@ -130,12 +130,14 @@ def standing(scan: Scan, model: Model) -> Standing | None:
         return None
     vectors = scan.vectors.reshape(scan.views, -1, 3)
     voxels = in_voxels(scan.layout, Vec.of(vectors)).stacked()  # (views, 6, 3)
+    # A curved panel's columns differ from its rows, and so does a footprint's shape along them.
+    may_transpose = not scan.layout.curved and model is not FOOTPRINT
     for axes in _Z_UP, _Y_UP, _X_UP:
-        for transposed in (False,) if scan.layout.curved else (False, True):
+        for transposed in (False, True) if may_transpose else (False,):
             u, v = (voxels[:, i] for i in ((_V, _U) if transposed else (_U, _V)))
             if not _is_nearly_upright(scan.layout, u, v, axes[2]):
                 continue
-            rises = bool(v[0, axes[2]] > 0) or not model.follows_rays  # FDK's kernels take either
+            rises = bool(v[0, axes[2]] > 0) or model is FDK  # FDK's kernels take either
             if axes == _Z_UP and rises and not transposed and _is_upright(scan, model):
                 return None
             if _keeps_major_axes(scan, model, axes) and (
@@ -192,7 +194,7 @@ def _set_upright(
     voxels[:, _V, :2] = voxels[:, _U, 2] = 0
 
     vectors = voxels @ layout.steps.T
-    if not model.follows_rays and not layout.parallel:  # FDK's depth must not vary along z either
+    if model is FDK and not layout.parallel:  # FDK's depth must not vary along z either
         vertical = layout.steps[:, 2] / np.linalg.norm(layout.steps[:, 2])
         inward = vectors[:, _PIVOT] - vectors[:, _SOURCE]
         climb = inward @ vertical

@@ -1,16 +1,16 @@
 """Kernels for a panel whose columns run along z, in which lanes run along z too.
 
-Joseph's model going forward, and the voxel-driven one going back, share the oblique kernels.
+Joseph's model going forward, and FDK's going back, share the oblique kernels.
 """
 
 import math
 
 import numpy as np
 
-from ..._models import JOSEPH, SIDDON, Model
+from ..._models import FDK, FOOTPRINT, JOSEPH, SIDDON, Model
 from ..._nvrtc.sources import Source
 from ..symmetry import TURNS
-from . import oblique, packing, sharing
+from . import footprint, oblique, packing, sharing
 from .bounds import Bounds, is_upright
 from .call import Size, cheapest, tiles
 from .packing import Margins
@@ -19,7 +19,7 @@ from .sharing import WIDTHS, Abilities, Pass
 
 # What a thread may own, for each width.
 _RAYS: tuple[int, ...] = (1, 2, 3, 4)
-_VOXEL_RAYS = {1: _RAYS, 2: (1, 2), 4: (1,)}
+_VOXEL_RAYS = {1: _RAYS, 2: (1, 2), 4: (1, 2)}
 _SLICES = {1: (1, 2, 4, 8), 2: (1, 2, 4), 4: (1, 2, 4)}
 FORWARD = Source(
     "upright/forward.cu",
@@ -33,13 +33,16 @@ SPARSE = Source(
 )
 VOXEL_FORWARD = Source(
     "upright/voxel_forward.cu",
-    {"WIDTH": WIDTHS, "RAYS": _RAYS},
+    {"MODEL": (FDK, FOOTPRINT), "WIDTH": WIDTHS, "RAYS": _RAYS},
     {
         "COLUMNS": 2,
-        "VIEWS": {1: 4, 2: 2, 4: 2},
-        "SWEEP": {1: 4, 2: 16, 4: 16},
-        "SPAN": 3,
-        "BLOCKS": 4,
+        "VIEWS": {1: 4, 2: 4, 4: 4},
+        "SWEEP": {1: 4, 2: 8, 4: 8},
+        "SPAN": 4,
+        "WINDOW": 3,
+"TRY": 0,
+        "STRETCH": 32,
+        "BLOCKS": 3,
     },
     lambda constants: constants["RAYS"] in _VOXEL_RAYS[constants["WIDTH"]],
 )
@@ -56,7 +59,8 @@ SLIT = Source(
 )
 
 _ABILITIES = Abilities(((1, 1.0), (2, 1.3), (4, 2.0)), TURNS)
-_RAY_MARGINS, _VOXEL_MARGINS = Margins(0, 2, multiple=4), Margins(0, 0)
+_RAY_MARGINS = Margins(0, 2, multiple=4)
+_VOXEL_MARGINS = {FDK: Margins(0, 0), FOOTPRINT: Margins(0, 1)}
 _SLIT_SUMS = 1024  # floats of shared memory for each warp of upright/slit.cu
 _WARPS = 4  # for each processor, which a launch needs if turns are to repay their loss of threads
 
@@ -67,7 +71,9 @@ _MOST_PAIRS, _MOST_VIEWS = 2**30, 2**24
 def serves(bounds: Bounds, model: Model, shared: int) -> bool:
     if not is_upright(bounds, model):
         return False
-    if not model.follows_rays:
+    if model is FOOTPRINT:
+        return footprint.serves(bounds, shared)
+    if model is FDK:
         return oblique.serves(bounds, model, shared)
     if bounds.parallel or not oblique.source_is_near(bounds, model):
         return False
@@ -150,7 +156,9 @@ def to_projections(draft: Draft) -> None:
 
 
 def to_volume(draft: Draft) -> None:
-    if not draft.model.follows_rays:
+    if draft.model is FOOTPRINT:
+        return footprint.to_volume(draft)
+    if draft.model is FDK:
         return oblique.backproject_voxels(draft)
     for one in _passes(draft):
         _backproject_rays(draft, one)
@@ -159,18 +167,18 @@ def to_volume(draft: Draft) -> None:
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
     if to_volume:
         packs = size.band // size.items * sharing.most_lanes(size.items)
-        return [packs] if model.follows_rays else []
+        return [] if model is FDK else [packs]
     return [max(_RAY_MARGINS.workspace(size), oblique.RAY_MARGINS.workspace(size))]
 
 
 def _project(draft: Draft, one: Pass) -> None:
     """See upright/rows.h."""
-    constants: dict[str, object] = {"WIDTH": one.width}
+    constants: dict[str, object] = {"MODEL": draft.model, "WIDTH": one.width}
     if draft.model is SIDDON:
         source, name, margins, choices = FORWARD, "upright_forward", _RAY_MARGINS, _RAYS
-        table, constants["MODEL"] = sharing.pencils(draft, one), SIDDON
+        table = sharing.pencils(draft, one)
     else:
-        source, name, margins = VOXEL_FORWARD, "voxel_forward", _VOXEL_MARGINS
+        source, name, margins = VOXEL_FORWARD, "voxel_forward", _VOXEL_MARGINS[draft.model]
         table, choices = sharing.poses(draft, one), _VOXEL_RAYS[one.width]
     tile = source.tile(one.width)
     threads = _, columns, views = 32, tile["COLUMNS"], tile["VIEWS"]
