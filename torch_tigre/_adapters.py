@@ -94,6 +94,14 @@ class Projector2D(_Adapter):
     def fdk(self, y: Array, **keywords: Any) -> Array:
         return self.projector.fdk(self._as_projections(y), **keywords)[..., 0, :, :]
 
+    def fdk_filter(self, y: Array, **keywords: Any) -> Array:
+        return self.projector.fdk_filter(self._as_projections(y), **keywords)[..., 0, :]
+
+    def fdk_backproject(self, q: Array, **keywords: Any) -> Array:
+        shape = (self.range_shape[0], *getattr(q, "shape", ())[-1:])  # a half fan has more columns
+        rows = _checked(q, "filtered sinogram", "views, columns", (*shape, 1)[:2])[..., None, :]
+        return self.projector.fdk_backproject(rows, **keywords)[..., 0, :, :]
+
     def __getitem__(self, views: Any) -> "Projector2D":
         return self.projector[views].as_2d()
 

@@ -43,6 +43,8 @@ FDK = Model("FDK", "voxel.h", "VoxelDriven", reach=0, follows_rays=False, tuned=
 FOOTPRINT = Model(
     "footprint", "footprint.h", "Footprint", 1, follows_rays=False, tuned=("planar", "upright")
 )
+# A helix's backprojection. It has views and drivers of its own, so it is not among the MODELS.
+WEDGE = Model("wedge", "../wedge.h", "Wedge", reach=0, follows_rays=False)
 
 MODELS = {model.name: model for model in (SIDDON, INTERPOLATED, JOSEPH, FOOTPRINT, FDK)}
 RAY_MODELS = tuple(model for model in MODELS.values() if model.follows_rays)

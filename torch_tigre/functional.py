@@ -120,7 +120,7 @@ def fdk(
     max_memory: float | None = None,
     progress: bool = False,
 ) -> Array:
-    """Reconstruct a circular scan by filtered backprojection. See docs/fdk.md.
+    """Reconstruct a circle or a helix by filtered backprojection. See docs/fdk.md.
 
     Args:
         proj: line integrals, (..., views, nv, nu).

@@ -9,7 +9,6 @@ from torch.nn.utils import parametrize
 
 from . import _inspection
 from ._adapters import Projector2D, TransposedProjector
-from ._analytic.field_of_view import field_of_view
 from ._compat import format1
 from ._compat.torch_internals import twin_of, untraced
 from ._core import arrays
@@ -25,6 +24,7 @@ from ._geometry.recipe import Recipe
 from ._geometry.record import LEARNABLE, stored
 from ._geometry.vector_geometry import VectorGeometry
 from ._ops import operators
+from ._ops.filtering import checked_window
 from ._ops.norm import largest_singular_values, norm
 from .errors import check_version, whole_number
 
@@ -42,7 +42,7 @@ class Projector(torch.nn.Module):
         geo: a `Geometry`, any object with TIGRE's attributes, or a `VectorGeometry`.
         angles: radians, as (views,), or (views, 3) for ZYZ Euler angles. For a batch of scans,
             (..., views, 1) or (..., views, 3). None with vectors.
-        projection_type: "Siddon", "interpolated" or "Joseph".
+        projection_type: "Siddon", "interpolated", "Joseph" or "footprint".
         gpuids, compute_on, max_memory, progress: where host data is computed, as for `Ax`.
 
     Attributes:
@@ -141,12 +141,41 @@ class Projector(torch.nn.Module):
         window = self.filter if filter is None else filter
         return self._run(operators.reconstruct, y, window, cutoff, parker, dowang, pad, mask)
 
+    def fdk_filter(
+        self,
+        y: Array,
+        *,
+        filter: Any = None,
+        cutoff: float = 1.0,
+        parker: bool | None = None,
+        dowang: bool | None = None,
+        pad: bool = False,
+    ) -> Array:
+        """The first half of `fdk`: the weighted and filtered views, as (..., views, rows, columns).
+
+        They have the shape of `y`, but that a half fan gains columns, and that a helix is sorted
+        into parallel views. See docs/fdk.md.
+        """
+        window = self.filter if filter is None else filter
+        return self._run(operators.fdk_filter, y, window, cutoff, parker, dowang, pad)
+
+    def fdk_backproject(
+        self,
+        q: Array,
+        *,
+        parker: bool | None = None,
+        dowang: bool | None = None,
+        mask: bool = False,
+    ) -> Array:
+        """The second half of `fdk`. `parker` and `dowang` must be those that `fdk_filter` had."""
+        return self._run(operators.fdk_backproject, q, parker, dowang, mask)
+
     @untraced
     def field_of_view(self, *, device: Any = None) -> torch.Tensor:
         """Which voxels the scan can reconstruct, as booleans of (*batch_shape, nz, ny, nx).
 
         On a circle, those are the ones that every view sees. A half fan counts with its mirror
-        image, and a helix reaches as far as half a turn of its views does.
+        image. On a helix, they are the ones that are seen from every direction.
 
         Args:
             device: by default that of the geometry.
@@ -155,7 +184,7 @@ class Projector(torch.nn.Module):
             device_of(list(self._tensors().values())) if device is None else torch.device(device)
         )
         with torch.no_grad():
-            return field_of_view(self._whole_scan(place), place)
+            return operators.field_of_view(self._whole_scan(place), place)
 
     @untraced
     def __getitem__(self, views: Any) -> "Projector":
@@ -285,7 +314,7 @@ class Projector(torch.nn.Module):
 
                 scan = self._source.key, self._tensors(), places and tuple(places)
                 return tracing.operator(operator.__name__, tensor, *scan, *arguments)
-            now = self._scan(tensor.device, operator is operators.reconstruct)
+            now = self._scan(tensor.device, operator in operators.FDK_OPERATORS)
             if _inspection.is_wanted(x):
                 _inspection.check_input(operator, tensor, now, arguments)
             return operator(tensor, now, places, *arguments)
@@ -405,7 +434,7 @@ class Projector(torch.nn.Module):
 
 
 def _kept_window(given: Any) -> str | torch.Tensor:
-    window = operators.checked_window(given)
+    window = checked_window(given)
     if isinstance(window, str | torch.nn.Parameter):
         return window
     if window.requires_grad:

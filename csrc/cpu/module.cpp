@@ -15,6 +15,7 @@
 #include "registered_models.h"  // setup.py writes it from torch_tigre/_models.py
 #include "staging.h"
 #include "upright/drivers.h"
+#include "wedge.h"
 
 namespace {
 
@@ -192,12 +193,36 @@ PyObject* run_rays(PyObject*, PyObject* args) {
   });
 }
 
+// Its arguments are a `Wedge`, whether to backproject, and the like of a job's.
+PyObject* run_wedge(PyObject*, PyObject* args) {
+  const char* bytes;
+  Py_ssize_t size;
+  int to_volume, is_double, threads, is_main_thread;
+  Address input, output;
+  Long items;
+  if (!PyArg_ParseTuple(args, "y#ppKKLip", &bytes, &size, &to_volume, &is_double, &input, &output,
+                        &items, &threads, &is_main_thread))
+    return nullptr;
+  Wedge<double> wedge;
+  if (size != sizeof(wedge)) return out_of_date();
+  std::memcpy(&wedge, bytes, sizeof(wedge));
+  return without_gil(is_main_thread, [&](Watch& watch) {
+    auto work = [&](auto number) {
+      using T = decltype(number);
+      const WedgeDrivers<T> drivers{wedge, at<T>(input), at<T>(output), items, threads, watch};
+      to_volume ? drivers.gather() : drivers.scatter();
+    };
+    return is_double ? work(0.0) : work(0.f), true;
+  });
+}
+
 PyMethodDef methods[] = {
     {"run", run, METH_VARARGS, "Apply a model or its transpose."},
     {"stage", stage, METH_VARARGS, "Interleave lanes, or add them back."},
     {"pose_gradient", pose_gradient, METH_VARARGS, "Differentiate one in reverse mode."},
     {"pose_tangent", pose_tangent, METH_VARARGS, "Differentiate one in forward mode."},
     {"run_rays", run_rays, METH_VARARGS, "Apply or differentiate one along a list of rays."},
+    {"run_wedge", run_wedge, METH_VARARGS, "Backproject a helix, or apply the transpose of that."},
     {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_cpu", nullptr, 0, methods};
 

@@ -214,5 +214,5 @@ def test_chunks_of_views_change_nothing(window, device, monkeypatch):
         return x, *torch.autograd.grad(x, y, weight)
 
     whole = results()
-    monkeypatch.setattr(prefilter, "_CHUNK_FLOOR", 1)
+    monkeypatch.setattr(prefilter, "CHUNK_FLOOR", 1)
     assert max(map(error, results(), whole)) < 1e-5

@@ -7,8 +7,13 @@ import numpy as np
 from .._core.algebra import Vec
 from .._core.scan import Scan, View
 from .._geometry.free_orbit import WOBBLE
+from .._geometry.helix import least_travel
 
 ITERATE = "Use an iterative method, such as algorithms.cgls, for this scan."
+_TRAVELS = (
+    "it travels along its axis, but not as a helix of even pitch that covers half a turn and the "
+    "fan angle in steps of up to 45°"
+)
 # Laminography measures the share cos(tilt) of all frequencies, which is under 9% beyond this.
 _STEEPEST = math.radians(85) + 1e-5
 # The sine of the angle from the tangent to the rows, as the source sees them. The filter then runs
@@ -36,9 +41,7 @@ def orbit_warnings(scan: Scan, axis: Vec, tilted: np.ndarray) -> list[str]:
     if not layout.parallel:  # vectors have their isocentre level with the source, at any tilt
         tilt = np.where(tilted, np.arctan2(-w.source.dot(axis), tangent.length()), tilt)
     faults = {
-        "it is a helix, or otherwise travels along its axis": (
-            np.ptp(height, axis=-1) > row * max(2, 0.1 * scan.panel_shape[0])
-        ),
+        _TRAVELS: (np.ptp(height, axis=-1) > row * least_travel(scan.panel_shape[0])),
         "the tilt of its rays varies": np.ptp(tilt, axis=-1) > 2 * WOBBLE,
         "its rays are tilted by more than 85°, and so measure almost nothing": (
             np.any(tilted & (np.abs(tilt) > _STEEPEST)) or _spins_about_the_beam(w)

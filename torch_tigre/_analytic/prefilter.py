@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from . import filters
 from .panel import product
 from .weights import Weights, fdk_weights
 
-_CHUNK_FLOOR = 32 << 20  # bytes that a chunk may take, however small the data
+CHUNK_FLOOR = 32 << 20  # bytes that a chunk may take, however small the data
 _SMALL = 1 << 16  # this many weights are sooner sent to a GPU than computed there
 
 
@@ -59,7 +60,6 @@ class Prefilter(NamedTuple):
     ) -> None:
         """Fill `target`, a chunk of views at a time. Both are (..., views, rows, width)."""
         weights = self.weights(scan)
-        length = filters.padded_length(weights.width)
         if part:
             factors = Constant(*_of_part(weights.factors, part)).parts_like(source)
             budget = (target if transposed else source).nbytes
@@ -67,14 +67,36 @@ class Prefilter(NamedTuple):
             whole_factors = scan.derived(factors_of, self.parker, self.wang, self.views)
             factors = whole_factors.parts_like(source)
             budget = budget_for(scan, source, 1 if transposed else 2)
+        bend = None if weights.bend is None else weights.bend.item()
+        panel = slice(weights.before, weights.before + scan.panel_shape[1])
+        ramp = Ramp(self.window, self.cutoff, weights.width, panel, bend)
+        ramp.run(transposed, source, target, factors, budget)
+
+
+class Ramp(NamedTuple):
+    """Weights for the columns `panel` of a row that is `width` long, and then any window's ramp."""
+
+    window: str | None
+    cutoff: float
+    width: int
+    panel: slice
+    bend: float | None
+
+    def run(
+        self,
+        transposed: bool,
+        source: torch.Tensor,
+        target: torch.Tensor,
+        factors: list[torch.Tensor],
+        budget: int = sys.maxsize,
+    ) -> None:
+        """Fill `target`, in chunks of views whose FFTs take up to `budget` bytes."""
         same = product(*factors) if all(f.shape[0] == 1 for f in factors) else None
         if self.window:
-            bend = None if weights.bend is None else weights.bend.item()
-            shaping = _shaping(self.window, self.cutoff, weights.width, bend)
+            shaping = _shaping(self.window, self.cutoff, self.width, self.bend)
             spectrum, *gain = shaping.parts_like(source)
             spectrum = torch.view_as_complex(spectrum)
-        panel = slice(weights.before, weights.before + scan.panel_shape[1])
-        whole = slice(weights.width)
+        length, panel, whole = filters.padded_length(self.width), self.panel, slice(self.width)
 
         for views in chunks_of(source, length, budget):
             pairs = 2 - (views.stop - views.start) % 2, -1
@@ -113,7 +135,7 @@ def budget_for(scan: Scan, projections: torch.Tensor, volumes: int) -> int:
     """
     item = projections.numel() // math.prod(projections.shape[-3:]) * projections.element_size()
     rays = int(projections.shape[-3]) * math.prod(scan.panel_shape)
-    return max(_CHUNK_FLOOR, item * (rays // 5 + volumes * math.prod(scan.volume_shape)))
+    return max(CHUNK_FLOOR, item * (rays // 5 + volumes * math.prod(scan.volume_shape)))
 
 
 def chunks_of(projections: torch.Tensor, length: int, budget: int) -> list[slice]:

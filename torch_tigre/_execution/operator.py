@@ -6,8 +6,9 @@ import json
 from typing import Any
 
 from .._analytic.prefilter import Prefilter, input_shape
+from .._analytic.rebinning import Rebinning, known_wedge
 from .._core.scan import Scan
-from .._models import MODELS, Model
+from .._models import MODELS, WEDGE, Model
 from ..errors import check_version
 from .placement import Placement
 
@@ -18,18 +19,20 @@ FORMAT = 2
 class Operator:
     """Untransposed, a model takes volumes to projections, and a prefilter takes those to its rows.
 
-    With both, the transpose is the whole of FDK. That is for host data, of which each piece is
-    filtered where it is backprojected. Make one with `of`.
+    With both, the transpose is the whole of FDK. That is for a helix, and for host data, of which
+    each piece is filtered where it is backprojected. Make one with `of`.
     """
 
     model: Model | None
-    prefilter: Prefilter | None
+    prefilter: Prefilter | Rebinning | None
     placement: Placement | None
 
     @staticmethod
     @functools.lru_cache(maxsize=256)
     def of(
-        model: Model | None, prefilter: Prefilter | None = None, placement: Placement | None = None
+        model: Model | None,
+        prefilter: Prefilter | Rebinning | None = None,
+        placement: Placement | None = None,
     ) -> "Operator":
         return Operator(model, prefilter, placement)
 
@@ -47,20 +50,23 @@ class Operator:
     @staticmethod
     def from_fields(model: str | None, prefilter: Any, placement: Any) -> "Operator":
         """From its fields as JSON gives them back."""
-        if model is not None and model not in MODELS:
+        models = {**MODELS, WEDGE.name: WEDGE}
+        if model is not None and model not in models:
             raise ValueError(
                 f"This graph uses the projection model {model!r}, and this release has "
                 f"{', '.join(MODELS)}. Upgrade torch_tigre."
             )
+        kind = Rebinning if len(prefilter or ()) == len(Rebinning._fields) else Prefilter
         return Operator.of(
-            None if model is None else MODELS[model],
-            prefilter and Prefilter._make([*prefilter[:-1], tuple(prefilter[-1])]),
+            None if model is None else models[model],
+            prefilter and kind._make([*prefilter[:-1], tuple(prefilter[-1])]),
             placement and Placement(*placement),
         )
 
     def shapes(self, scan: Scan, transposed: bool) -> tuple[tuple[int, ...], ...]:
         """The last three axes of the input, and of the output."""
-        pair = scan.volume_shape, scan.projection_shape
+        views = known_wedge(scan).shape if self.model is WEDGE else scan.projection_shape
+        pair = scan.volume_shape, views
         if self.prefilter:
             given = input_shape(scan, self.prefilter.views)
             pair = (pair[0], given) if self.model else (given, self.prefilter.output_shape(scan))

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from .. import _backends
+from .._analytic.prefilter import Prefilter
 from .._backends import cpu, cuda, tables
 from .._backends.cuda import generic, planar
 from .._backends.cuda.call import Size
@@ -47,13 +49,28 @@ class Job:
         for_poses: bool = False,
     ) -> None:
         assert operator.model is not None
+        assert operator.prefilter is None or isinstance(operator.prefilter, Prefilter)
         self.given, self.model, self.prefilter = scan, operator.model, operator.prefilter
         self.scan = self.prefilter.backprojection(scan) if self.prefilter else scan
+        self.band_shape: tuple[int, ...] = self.scan.projection_shape  # of all the bands together
         self.batch, self.dtype, self.device, self.for_poses = batch, dtype, device, for_poses
         self.shared = launch.limits(device.index).shared if device.type == "cuda" else 0
         self.family: cuda.Family | None = None  # also on the CPU, and for the poses' gradient
         if device.type == "cuda" and not for_poses:
             self.family = cuda.family_of(self.scan, self.model, dtype, self.shared)
+
+    def compute(
+        self, part: Part, to_volume: bool, source: torch.Tensor, target: torch.Tensor
+    ) -> None:
+        if self.prefilter is None:
+            return _backends.run(self.scan, self.model, to_volume, source, target, part)
+        rows = source.new_empty(len(source), *part.counts[1:], self.scan.panel_shape[1])
+        if to_volume:
+            self.prefilter.run(self.given, False, source, rows, part)
+            _backends.run(self.scan, self.model, True, rows, target, part)
+        else:
+            _backends.run(self.scan, self.model, False, source, rows, part)
+            self.prefilter.run(self.given, True, rows, target, part)
 
     def memory(self, items: int, slices: int, lines: int) -> int:
         """A bound on the bytes held at once, for bands of `lines` rows over all their views."""
@@ -72,7 +89,7 @@ class Job:
             others = [generic.gradient_workspace(self.model, views, size)]
         else:
             others = [cpu.gradient_workspace(views)]
-        return max(sum(_allocated(n * self.dtype.itemsize) for n in held + o) for o in others)
+        return max(sum(allocated(n * self.dtype.itemsize) for n in held + o) for o in others)
 
     def _workspace(self, to_volume: bool, size: Size) -> list[int]:
         if self.device.type != "cuda":
@@ -82,7 +99,7 @@ class Job:
     def slabs(self, max_memory: int | None) -> list[Slab]:
         """Those that some ray sees."""
         limit = self._limit(max_memory)
-        (nz, ny, nx), (views, nv, nu) = self.scan.volume_shape, self.scan.projection_shape
+        (nz, ny, nx), (views, nv, nu) = self.scan.volume_shape, self.band_shape
         enough = _ENOUGH // self.dtype.itemsize
         items = _most(
             min(self.batch, enough // (nz * ny * nx + views * nv * nu)),
@@ -99,8 +116,8 @@ class Job:
             min(views * nv, max(nv, enough // (items * nu))),
             lambda n: self.memory(items, thickness, n) <= limit,
         )
-        cuts = [(slices, self._parts(slices, lines)) for slices in _runs(nz, thickness)]
-        return [Slab(i, *cut) for i in _runs(self.batch, items) for cut in cuts if cut[1]]
+        cuts = [(slices, self._parts(slices, lines)) for slices in runs(nz, thickness)]
+        return [Slab(i, *cut) for i in runs(self.batch, items) for cut in cuts if cut[1]]
 
     def _parts(self, slices: slice, lines: int) -> list[Part]:
         if self.family is planar:  # its kernels take a row for each slice
@@ -126,7 +143,7 @@ class Job:
         return min(free, max_memory or math.inf)
 
 
-def _allocated(size: int) -> int:
+def allocated(size: int) -> int:
     """What torch's allocator may hand out for a request: it does not split off under 1 MiB."""
     return -(-size // 512) * 512 + (1 << 20 if size > 1 << 20 else 0)
 
@@ -136,5 +153,5 @@ def _most(limit: int, fits: Callable[[int], bool]) -> int:
     return max(1, bisect.bisect_left(range(1, limit + 1), True, key=lambda n: not fits(n)))
 
 
-def _runs(count: int, length: int) -> list[slice]:
+def runs(count: int, length: int) -> list[slice]:
     return [slice(first, min(first + length, count)) for first in range(0, count, length)]

@@ -13,8 +13,8 @@ from .._backends import tables
 from .._compat.torch_internals import on_device
 from .._core.arrays import as_computed
 from .._core.scan import Scan
-from .._models import Model
-from . import sweep
+from .._models import WEDGE, Model
+from . import helical, sweep
 from .operator import Operator
 
 
@@ -31,7 +31,9 @@ def apply(scan: Scan, operator: Operator, transposed: bool, source: torch.Tensor
     else:
         result = source.new_empty(shape)
         with on_device(source.get_device()):
-            if model:
+            if model is WEDGE:
+                helical.compute(scan, operator, transposed, source.contiguous(), result)
+            elif model:
                 _backends.run(scan, model, transposed, source.contiguous(), result)
             elif operator.prefilter:
                 operator.prefilter.run(scan, transposed, source.contiguous(), result)

@@ -13,7 +13,9 @@ from .. import _backends
 from .._backends import tables
 from .._core.arrays import computed_in
 from .._core.scan import Part, Scan
+from .._models import WEDGE
 from .copies import Transfers
+from .helical import HelicalJob
 from .operator import Operator
 from .plan import Job, Slab
 
@@ -85,7 +87,8 @@ def _sweep(
     device = placement.device()
     volumes, projections = (t.reshape(-1, *t.shape[-3:]) for t in (volumes, projections))
     with torch.cuda.device(device if device.type == "cuda" else -1):
-        job = Job(scan, operator, len(volumes), dtype, device, for_poses)
+        task = scan, operator, len(volumes), dtype, device
+        job = HelicalJob(*task) if operator.model is WEDGE else Job(*task, for_poses)
         slabs = job.slabs(placement.max_memory)
         if not slabs:
             return
@@ -103,7 +106,7 @@ def _to_projections(job: Job, sweep: _Sweep) -> None:
     for slab, volume in zip(sweep.slabs, sweep.volumes.uploads(), strict=True):
         for part in sweep.counted(slab):
             with sweep.projections.download(next(index), add=True) as band:
-                _compute(job, part, False, volume, band)
+                job.compute(part, False, volume, band)
 
 
 def _to_volume(job: Job, sweep: _Sweep) -> None:
@@ -112,22 +115,9 @@ def _to_volume(job: Job, sweep: _Sweep) -> None:
         with sweep.volumes.download(index, add=False) as total:
             for part in sweep.counted(slab):
                 if part is slab.parts[0]:
-                    _compute(job, part, True, next(bands), total)
+                    job.compute(part, True, next(bands), total)
                 else:
-                    total.add_(_compute(job, part, True, next(bands), torch.empty_like(total)))
-
-
-def _compute(
-    job: Job, part: Part, to_volume: bool, source: torch.Tensor, target: torch.Tensor
-) -> torch.Tensor:
-    if job.prefilter is None:
-        _backends.run(job.scan, job.model, to_volume, source, target, part)
-        return target
-    rows = source.new_empty(len(source), *part.counts[1:], job.scan.panel_shape[1])
-    if to_volume:
-        job.prefilter.run(job.given, False, source, rows, part)
-        _backends.run(job.scan, job.model, True, rows, target, part)
-    else:
-        _backends.run(job.scan, job.model, False, source, rows, part)
-        job.prefilter.run(job.given, True, rows, target, part)
-    return target
+                    more = torch.empty_like(total)
+                    job.compute(part, True, next(bands), more)
+                    total.add_(more)
+                    del more

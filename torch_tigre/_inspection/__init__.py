@@ -17,6 +17,7 @@ from .._analytic.weights import fdk_weights
 from .._core.arrays import on_host
 from .._core.scan import Scan
 from .._ops import operators
+from .._ops.filtering import switch
 from ..errors import warn
 from .judges import overhang, raw_counts, truncation, wrong_sign
 from .sample import Sample, samples
@@ -52,9 +53,10 @@ def check_input(
         return
     remedy = "Replace them, or give them a weight of 0 in an iterative method."
     is_finite = check_finite("proj", x, remedy)
-    if is_finite and operator is operators.reconstruct and x.shape[-3:] == scan.projection_shape:
-        *_, parker, dowang, pad, _ = settings
-        switches = operators.switch("parker", parker), operators.switch("dowang", dowang)
+    filters = operator in (operators.reconstruct, operators.fdk_filter)
+    if is_finite and filters and x.shape[-3:] == scan.projection_shape:
+        parker, dowang, pad = settings[2:5]
+        switches = switch("parker", parker), switch("dowang", dowang)
         half_fan = not scan.is_fixed or scan.derived(fdk_weights, *switches).half_fan
         outside = [] if pad else [functools.partial(truncation, fraction=0.1)]
         _judge(samples(x, scan, None, half_fan), wrong_sign, raw_counts, *outside)

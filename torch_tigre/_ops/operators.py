@@ -4,29 +4,21 @@ Every other argument is one that a traced graph can hold, so a model goes by its
 """
 
 import itertools
-from numbers import Real
 from typing import Any
 
-import numpy as np
 import torch
 
-from .._analytic import filters
-from .._analytic.field_of_view import field_of_view
-from .._analytic.panel import product
-from .._analytic.prefilter import Prefilter, factors_of, input_shape
-from .._analytic.rows import filter_rows
-from .._analytic.weights import fdk_weights
+from .._analytic import field_of_view as of_circle
+from .._analytic.prefilter import input_shape
+from .._analytic.rebinning import known_wedge
 from .._core.arrays import as_computed
-from .._core.constants import as_tensor
 from .._core.scan import Scan
 from .._execution import Operator
 from .._execution.placement import Placement, for_data
-from .._models import FDK, MODELS, PROJECTION_TYPES
-from ..errors import flag, one_of, warn
-from . import broadcasting
-from .eager import linear
-
-_NUMBERS = (Real, torch.SymFloat, torch.SymInt)  # torch.compile makes symbols of those that vary
+from .._models import MODELS, PROJECTION_TYPES
+from ..errors import flag, one_of
+from . import broadcasting, circular, helical
+from .filtering import Filtering
 
 
 def project(
@@ -60,46 +52,85 @@ def reconstruct(
     """FDK. With `views`, a first and an end, it gives their share of one fixed scan's result."""
     placement = for_data(placement, projections)
     projections = checked_projections(projections, input_shape(scan, views), placement)
-    window = checked_window(window)
-    if isinstance(cutoff, bool) or not isinstance(cutoff, _NUMBERS) or not 0 < float(cutoff) <= 1:
-        raise ValueError(f"cutoff must be a fraction of Nyquist, in (0, 1]; got {cutoff!r}.")
-    named = window if isinstance(window, str) else None
-    switches = switch("parker", parker), switch("dowang", dowang)
-    pad, mask = flag("pad", pad), flag("mask", mask)
-    named = None if pad else named  # the filter that pads is not linear, so it is torch's own
-    prefilter = Prefilter(named, float(cutoff), *switches, views)
+    how, mask = Filtering.checked(window, cutoff, parker, dowang, pad, views), flag("mask", mask)
     if scan.batch_shape:
         broadcasting.batch_with(projections, scan.batch_shape)
-    weights = prefilter.weights(scan) if scan.is_fixed else fdk_weights(scan, *switches)
-    for message in weights.warnings:
-        warn(message)
+    if not helical.has_helix(scan):
+        return circular.reconstructed(projections, scan, placement, how, mask)
+    if not scan.batch_shape:
+        return helical.reconstructed(projections, scan, placement, how, mask)
+    settings = placement, window, cutoff, parker, dowang, pad, mask
+    return helical.each_scan(projections, scan, lambda *pair: reconstruct(*pair, *settings))
 
-    is_plain = scan.is_fixed and not scan.batch_shape  # so that `Prefilter` can take it
-    if is_plain and named and placement:
-        volume = linear(projections, scan, Operator.of(FDK, prefilter, placement), True)
-        return _masked(volume, scan, switches) if mask else volume
-    rows = projections = as_computed(projections)
-    if is_plain:
-        rows = linear(rows, scan, Operator.of(None, prefilter), False)
-    elif scan.is_fixed:
-        rows = rows * product(*scan.derived(factors_of, *switches, views).parts_like(rows))
-    else:
-        rows = rows * product(
-            *(as_tensor(f.to(rows.dtype), rows.device, rows.dtype) for f in weights.factors)
+
+def fdk_filter(
+    projections: torch.Tensor,
+    scan: Scan,
+    placement: Placement | None,
+    window: Any,
+    cutoff: Any,
+    parker: Any,
+    dowang: Any,
+    pad: Any,
+    views: tuple[int, ...] = (),
+) -> torch.Tensor:
+    """The first half of `reconstruct`. It runs where the data are, whatever the placement."""
+    for_data(placement, projections)
+    projections = checked_projections(projections, input_shape(scan, views))
+    how = Filtering.checked(window, cutoff, parker, dowang, pad, views)
+    if scan.batch_shape:
+        broadcasting.batch_with(projections, scan.batch_shape)
+    if not _halves_are_helical(scan, views):
+        return circular.filtered(projections, scan, how).contiguous()
+    if not scan.batch_shape:
+        return helical.filtered(projections, scan, how).contiguous()
+    settings = placement, window, cutoff, parker, dowang, pad
+    return helical.each_scan(projections, scan, lambda *pair: fdk_filter(*pair, *settings))
+
+
+def fdk_backproject(
+    rows: torch.Tensor,
+    scan: Scan,
+    placement: Placement | None,
+    parker: Any,
+    dowang: Any,
+    mask: Any,
+    views: tuple[int, ...] = (),
+) -> torch.Tensor:
+    """The second half of `reconstruct`."""
+    placement, mask = for_data(placement, rows), flag("mask", mask)
+    how = Filtering.checked(None, 1.0, parker, dowang, False, views)
+    if not _halves_are_helical(scan, views):
+        weights = circular.weights_of(scan, how)
+        rows = _checked_rows(rows, (*input_shape(scan, views)[:2], weights.width), placement)
+        return circular.backprojected(rows, scan, placement, how, mask, weights)
+    if not scan.batch_shape:
+        rows = _checked_rows(rows, known_wedge(helical.ordered(scan)).shape, placement)
+        return helical.backprojected(rows, scan, placement, mask)
+    settings = placement, parker, dowang, mask
+    return helical.each_scan(rows, scan, lambda *pair: fdk_backproject(*pair, *settings))
+
+
+FDK_OPERATORS = reconstruct, fdk_filter, fdk_backproject  # they need a scan with its rotation axis
+
+
+def _halves_are_helical(scan: Scan, views: tuple[int, ...]) -> bool:
+    if (is_helix := helical.has_helix(scan)) and views:
+        raise ValueError(
+            "fdk_filter and fdk_backproject cannot share a helix among ranks, since each filtered "
+            "view is made from the views of several. Use A.fdk, or a Projector on one rank."
         )
-    if not (is_plain and named):
-        rows = filter_rows(
-            scan, rows, weights, window, prefilter.cutoff, projections if pad else None
-        )
-    extended = (
-        prefilter.backprojection(scan) if scan.is_fixed else Scan(weights.layout, weights.vectors)
-    )
-    volume = broadcasting.apply(rows, extended, Operator.of(FDK, None, placement), True)
-    return _masked(volume, scan, switches) if mask else volume
+    return is_helix
 
 
-def _masked(volume: torch.Tensor, scan: Scan, switches: tuple[Any, Any]) -> torch.Tensor:
-    return volume.masked_fill(~field_of_view(scan, volume.device, *switches), 0)
+def field_of_view(scan: Scan, device: torch.device) -> torch.Tensor:
+    """(*batch_shape, nz, ny, nx)."""
+    if not helical.has_helix(scan):
+        return of_circle.field_of_view(scan, device)
+    if not scan.batch_shape:
+        return helical.field_of_view(scan, device)
+    nothing = torch.empty(0, 0, 0)
+    return helical.each_scan(nothing, scan, lambda _, one: field_of_view(one, device))
 
 
 def backprojection_model(backprojection_type: Any, projection_type: Any, default: str) -> str:
@@ -118,25 +149,6 @@ def projection_model(projection_type: Any) -> str:
     return one_of("projection_type", projection_type, PROJECTION_TYPES)
 
 
-def checked_window(window: Any) -> str | torch.Tensor:
-    if isinstance(window, np.ndarray | list | tuple):
-        window = torch.tensor(np.array(window), device="cpu")
-    if not isinstance(window, torch.Tensor):
-        return "ram_lak" if window is None else one_of("filter", window, filters.WINDOWS)
-    if window.ndim != 1 or not len(window) or window.is_complex():
-        raise ValueError(
-            "A filter given as a tensor must be a real window of shape (length,), from zero "
-            f"frequency to Nyquist; got {window.dtype} of shape {tuple(window.shape)}."
-        )
-    return window
-
-
-def switch(name: str, value: Any) -> bool | None:
-    if value is not None and not (np.isscalar(value) and value in (0, 1)):
-        raise ValueError(f"{name} must be True, False, or None to follow the scan; got {value!r}.")
-    return None if value is None else bool(value)
-
-
 def checked_volumes(
     x: torch.Tensor, shape: tuple[int, ...], placement: Placement | None = None
 ) -> torch.Tensor:
@@ -147,6 +159,17 @@ def checked_projections(
     y: torch.Tensor, shape: tuple[int, ...], placement: Placement | None = None
 ) -> torch.Tensor:
     return _checked(y, "projections", shape, "views, nv, nu", placement)
+
+
+def _checked_rows(
+    rows: torch.Tensor, shape: tuple[int, ...], placement: Placement | None
+) -> torch.Tensor:
+    if rows.shape[-3:] != shape:
+        raise ValueError(
+            f"The filtered views must have shape (..., {str(shape)[1:]} for this scan; got "
+            f"{tuple(rows.shape)}. Pass what fdk_filter returns, and the same parker and dowang."
+        )
+    return _checked(rows, "filtered views", shape, "views, rows, columns", placement)
 
 
 def _checked(

@@ -28,9 +28,10 @@ def _scan(key: str, tensors: dict[str, torch.Tensor], *how: Any) -> Scan:
 def operator(
     name: str, x: torch.Tensor, key: str, tensors: dict[str, torch.Tensor], places: Any, *rest: Any
 ) -> torch.Tensor:
-    scan = _scan(key, tensors, x.device, name == "reconstruct")
+    function = getattr(operators, name)
+    scan = _scan(key, tensors, x.device, function in operators.FDK_OPERATORS)
     placement = places and Placement(places[0], places[1] and int(places[1]), places[2])
-    return getattr(operators, name)(x, scan, placement, *rest)
+    return function(x, scan, placement, *rest)
 
 
 @torch.compiler.allow_in_graph

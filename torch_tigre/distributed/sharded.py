@@ -123,15 +123,13 @@ class ShardedProjector(Projector):
                 )
             if operator is operators.backproject:
                 volume = operator(tensor, self._scan(), places, *arguments)
-            else:
-                window, *options = arguments
-                if isinstance(window, torch.Tensor):  # one device's thread makes all the sums
-                    window = self.for_own_views(
-                        window.to(tensor.device, non_blocking=window.is_cpu)
-                    )
-                ends = views.start, views.stop
-                volume = operator(tensor, self._source, places, window, *options, views=ends)
-            return self._group.total(volume)
+                return self._group.total(volume)
+            first, *options = arguments
+            if isinstance(first, torch.Tensor):  # a window. One device's thread makes all the sums.
+                first = self.for_own_views(first.to(tensor.device, non_blocking=first.is_cpu))
+            ends = (views.start, views.stop) if self._group.size > 1 else ()
+            result = operator(tensor, self._source, places, first, *options, views=ends)
+            return result if operator is operators.fdk_filter else self._group.total(result)
 
         return self._on_any_array(run, x)
 

@@ -40,7 +40,7 @@ VOXEL_FORWARD = Source(
         "SWEEP": {1: 4, 2: 8, 4: 8},
         "SPAN": 4,
         "WINDOW": 3,
-"TRY": 0,
+        "TRY": 0,
         "STRETCH": 32,
         "BLOCKS": 3,
     },

@@ -1,0 +1,223 @@
+"""The linear map from a helix's projections to the filtered views of its `Wedge`, and back.
+
+Three linear interpolations sort the rays. The first two take each view to the wedge's columns and
+rows, and the third takes each column to the wedge's angles.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from .._core.constants import Constant, as_tensor
+from .._core.scan import Scan
+from .._geometry.wedge import Wedge, wedge_of
+from . import filters
+from .prefilter import CHUNK_FLOOR, Ramp
+
+_CHUNKS = 8  # of a large call. More would repeat more of the views that neighbours share.
+
+
+class _Blend(NamedTuple):
+    """A linear interpolation along one axis. Its tensors broadcast against the result."""
+
+    axis: int
+    count: int  # of the source along that axis
+    indices: tuple[torch.Tensor, torch.Tensor]
+    weights: tuple[torch.Tensor, torch.Tensor]
+
+    @staticmethod
+    def at(axis: int, count: int, places: torch.Tensor, dtype: torch.dtype) -> "_Blend":
+        """Beyond either end, the last value serves."""
+        places = places.clamp(0, count - 1)
+        low = places.detach().floor()
+        share, index = (places - low).to(dtype), low.long()
+        return _Blend(axis, count, (index, (index + 1).clamp_(max=count - 1)), (1 - share, share))
+
+    def _shape(self, like: torch.Tensor, length: int) -> list[int]:
+        shape = list(like.shape)
+        shape[self.axis] = length
+        return shape
+
+    def apply(self, source: torch.Tensor) -> torch.Tensor:
+        shape = self._shape(source, self.indices[0].shape[self.axis])
+        low, high = (source.gather(self.axis, index.expand(shape)) for index in self.indices)
+        return torch.addcmul(low * self.weights[0], high, self.weights[1])
+
+    def transposed(self, source: torch.Tensor) -> torch.Tensor:
+        result = source.new_zeros(self._shape(source, self.count))
+        for index, weight in zip(self.indices, self.weights, strict=True):
+            result.scatter_add_(self.axis, index.expand(source.shape), source * weight)
+        return result
+
+
+def _blends(
+    wedge: Wedge, vectors: torch.Tensor, given: slice, made: slice, dtype: torch.dtype
+) -> list[_Blend]:
+    """From the scan's views `given` to the wedge's views `made`. Any others count as zeros."""
+    (nv, nu), device, needed = wedge.layout.panel_shape, vectors.device, wedge.sources_of(made)
+    at = wedge.places(vectors[needed], needed, as_tensor(wedge.offsets, device))
+    own = slice(given.start - needed.start, given.stop - needed.start)
+    first_u, first_v, last_u, last_v = (place[own, None] for place in at[1:])
+    rows = torch.arange(nv, device=device, dtype=dtype)[:, None]
+
+    def line(start: torch.Tensor, slope: torch.Tensor) -> torch.Tensor:
+        return torch.addcmul(start.to(dtype), slope.to(dtype), rows)
+
+    columns = (first_u + last_u) / 2
+    if wedge.moves_columns:
+        slope = (last_u - first_u) / (last_v - first_v)
+        columns = line(first_u - first_v * slope, slope)
+    blends = [_Blend.at(-1, nu, columns, dtype)]
+    if wedge.moves_rows:
+        slope = (last_v - first_v) / nv
+        blends.append(_Blend.at(-2, nv, line(first_v + slope / 2, slope), dtype))
+
+    # A flying focal spot may put a column's angles a little out of order. The first view that is
+    # beyond an angle, and the one before it, still lie on either side.
+    wanted = as_tensor(wedge.angles, device)[made, None]
+    rising = at.angle.detach().T.contiguous().cummax(-1).values
+    after = torch.searchsorted(rising, wanted.T.expand(wedge.columns, -1).contiguous(), right=True)
+    after = after.T.contiguous().clamp_(1, len(at.angle) - 1)
+    low, high = at.angle.gather(0, after - 1), at.angle.gather(0, after)
+    share = ((wanted - low) / (high - low).clamp(min=1e-12)).clamp(0, 1).to(dtype)[:, None]
+    count, pair = own.stop - own.start, [after[:, None] - (own.start + i) for i in (1, 0)]
+    inside = [index.clamp(0, count - 1) for index in pair]
+    weights = (1 - share) * (inside[0] == pair[0]), share * (inside[1] == pair[1])
+    return [*blends, _Blend(-3, count, (inside[0], inside[1]), weights)]
+
+
+def ray_weights(wedge: Wedge, made: slice, like: torch.Tensor) -> torch.Tensor:
+    """(views or 1, rows, columns): the cosine of each ray's cone angle, times the sums' steps."""
+    own, fan = wedge.helix, wedge.fan_angle(wedge.offsets)
+    slopes = wedge.row_height(fan) / (np.cos(fan) * own.radius)  # for each row
+    rows = torch.arange(wedge.rows, device=like.device, dtype=like.dtype)[:, None] - wedge.level
+    slope = rows * as_tensor(slopes, like.device, like.dtype)
+    square = 1 + slope[None] ** 2
+    shear = own.axes[:, 2] @ own.axes[:, :2]
+    if np.abs(shear).max() > 1e-4:  # a tilted gantry's table runs partly along the rays
+        along = -(shear[0] * np.cos(wedge.angles) + shear[1] * np.sin(wedge.angles))
+        square = square + 2 * as_tensor(along, like.device, like.dtype)[made, None, None] * slope
+    return square.rsqrt() * (math.pi / (wedge.half_turn * own.column))
+
+
+def _chunk(wedge: Wedge, count: int, item_bytes: int | None) -> int:
+    """The views of a chunk, which is even. Without a size, there is no floor on its memory."""
+    least = (
+        1 if item_bytes is None else CHUNK_FLOOR // (8 * item_bytes * wedge.rows * wedge.columns)
+    )
+    return 2 * math.ceil(max(count / _CHUNKS, least, 1) / 2)
+
+
+def _chunks(wedge: Wedge, given: slice, step: int) -> Iterator[tuple[slice, slice]]:
+    """Runs of the wedge's views, each with those of the `given` views that it is made from."""
+    every = wedge.made_from(given)
+    for first in range(every.start, every.stop, step):
+        made = slice(first, min(first + step, every.stop))
+        needed = wedge.sources_of(made)
+        start = min(max(needed.start, given.start), given.stop)
+        yield made, slice(start, max(start, min(needed.stop, given.stop)))
+
+
+def _within(views: slice, outer: slice) -> tuple[object, ...]:
+    return ..., slice(views.start - outer.start, views.stop - outer.start), slice(None), slice(None)
+
+
+def rebinned(wedge: Wedge, vectors: torch.Tensor, projections: torch.Tensor) -> torch.Tensor:
+    """The wedge's views with their weights, by operations that torch can differentiate.
+
+    The derivatives for `vectors` hold the wedge itself still.
+    """
+    whole, parts = slice(0, len(vectors)), []
+    for made, given in _chunks(wedge, whole, _chunk(wedge, len(wedge.angles), 4)):
+        rows = projections[..., given, :, :]
+        for blend in _blends(wedge, vectors, given, made, rows.dtype):
+            rows = blend.apply(rows)
+        parts.append(rows * ray_weights(wedge, made, rows))
+    return torch.cat(parts, -3)
+
+
+class Rebinning(NamedTuple):
+    """As `Prefilter`, for one fixed helix whose views are in order.
+
+    With `views`, a first and an end, it takes those alone, and gives the wedge's views that they
+    have a share in.
+    """
+
+    window: str | None
+    cutoff: float
+    views: tuple[int, ...] = ()
+
+    def given(self, scan: Scan) -> slice:
+        return slice(*(self.views or (0, scan.views)))
+
+    def output_shape(self, scan: Scan) -> tuple[int, ...]:
+        wedge = known_wedge(scan)
+        made = wedge.made_from(self.given(scan))
+        return made.stop - made.start, wedge.rows, wedge.columns
+
+    def workspace(self, scan: Scan, items: int, views: int, made: int) -> list[int]:
+        """Bounds on the tensors that `run` holds at once for a piece, in elements of 4 bytes."""
+        wedge = known_wedge(scan)
+        step, image = (
+            _chunk(wedge, made, None),
+            wedge.rows * max(wedge.columns, scan.panel_shape[1]),
+        )
+        needed = wedge.most_sources(step)
+        given, padded = min(views, needed), filters.padded_length(wedge.columns) * wedge.rows
+        # A blend that varies by row has two indices of 8 bytes, two weights, and temporaries.
+        taps = [given * image] * 9 * (wedge.moves_columns + wedge.moves_rows)
+        places = [2 * needed * wedge.columns] * 28 + [2 * 24 * scan.views]
+        data = [items * max(given, step) * image] * 5 + [items * step * padded] * 3
+        return [*taps, *places, *data, *[step * image] * 3]
+
+    def run(
+        self,
+        scan: Scan,
+        transposed: bool,
+        source: torch.Tensor,
+        target: torch.Tensor,
+        piece: slice | None = None,
+    ) -> None:
+        """Fill `target`. A `piece` is the scan's views that are in hand, if fewer than `views`."""
+        wedge, whole = known_wedge(scan), piece or self.given(scan)
+        every, vectors = wedge.made_from(whole), scan.derived(_vectors).on(source.device)
+        item_bytes = None if piece else math.prod(source.shape[:-3]) * source.element_size()
+        ramp = Ramp(self.window, self.cutoff, wedge.columns, slice(wedge.columns), None)
+        if transposed:
+            target.zero_()
+        for made, given in _chunks(
+            wedge, whole, _chunk(wedge, every.stop - every.start, item_bytes)
+        ):
+            scanned, sorted_ = (target, source) if transposed else (source, target)
+            scanned, sorted_ = scanned[_within(given, whole)], sorted_[_within(made, every)]
+            if given.start == given.stop:
+                scanned.zero_() if transposed else sorted_.zero_()
+                continue
+            blends = _blends(wedge, vectors, given, made, source.dtype)
+            weights = [ray_weights(wedge, made, source)]
+            if transposed:
+                rows = source.new_empty(sorted_.shape)
+                ramp.run(True, sorted_, rows, weights)
+                for blend in reversed(blends):
+                    rows = blend.transposed(rows)
+                scanned.add_(rows)
+            else:
+                rows = scanned
+                for blend in blends:
+                    rows = blend.apply(rows)
+                ramp.run(False, rows, sorted_, weights)
+            del blends, rows
+
+
+def known_wedge(scan: Scan) -> Wedge:
+    """That of a scan which has been found to be a helix."""
+    wedge = scan.derived(wedge_of)
+    assert wedge is not None
+    return wedge
+
+
+def _vectors(scan: Scan) -> Constant:
+    return Constant(scan.vectors)
