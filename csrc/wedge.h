@@ -27,7 +27,7 @@ struct Wedge {
   int first, held;       // of the views in hand
   int rows, columns;
 
-  static constexpr float FALL = 0.3f;  // the share of the reach in which a weight falls
+  static constexpr float FALL = 0.5f;  // the share of the reach in which a weight falls
   static constexpr int FADE = 12;      // weights rise over a half turn's 1 / FADE at either end
   // Weights that add up to less than this are not made up to 1, so that a voxel fades out where the
   // helix ends.
@@ -73,12 +73,12 @@ struct Wedge {
   }
 
   TT_INLINE R fade(int view) const {
-    return lesser(R(FADE) * lesser(view + 1, views - view) / half_turn, R(1));
+    return lesser(lesser(view + 1, views - view) * (R(FADE) / half_turn), R(1));
   }
 
   // A smooth step, which is within 0.01 of the paper's squared cosine.
   TT_INLINE R weight(R row) const {
-    const R risen = clamp((1 - fabs(row - middle()) / reach) * R(1 / FALL), R(0), R(1));
+    const R risen = clamp((reach - fabs(row - middle())) * (1 / (FALL * reach)), R(0), R(1));
     return risen * risen * (3 - 2 * risen);
   }
 
@@ -94,25 +94,34 @@ struct Wedge {
   // The most that a point with a weight is above or below its source, for rows of this height.
   TT_INLINE R span(R height) const { return height * (reach + fabs(level - middle())); }
 
+  // Likewise from the source of the middle column, in any view of a direction.
+  TT_INLINE R span(const Sight& s) const {
+    return fabs(s.ahead) + span(greater(s.heights[0], s.heights[1]));
+  }
+
+  TT_INLINE R row(int view, const Sight& s, bool odd, R height) const {
+    return level + (height - climb * angle(view) + (odd ? s.ahead : -s.ahead)) / s.height(odd);
+  }
+
+  // The factor that makes weights with this sum add up to 1.
+  static TT_INLINE R scale(R total) { return quick_inverse(greater(total, R(FAINT))); }
+
   // Calls visit(view, odd, row, weight) for the views in hand that see a point in one direction.
-  // Returns the factor that makes the weights of all the views add up to 1.
+  // Returns the `scale` for the weights of all the views.
   template <class Visit>
   TT_INLINE R for_views(int direction, const Sight& s, R height, Visit visit) const {
     int begin, end;
-    half_turns(direction, height, fabs(s.ahead) + span(greater(s.heights[0], s.heights[1])), begin,
-               end);
+    half_turns(direction, height, span(s), begin, end);
     R total = 0;
     for (int k = begin; k < end; ++k) {
       const int view = direction + k * half_turn;
       const bool odd = k & 1;
       if (!(s.height(odd) > 0)) continue;
-      const R row =
-          level + (height - climb * angle(view) + (odd ? s.ahead : -s.ahead)) / s.height(odd);
-      const R own = weight(row) * fade(view);
+      const R at = row(view, s, odd, height), own = weight(at) * fade(view);
       total += own;
-      if (own > 0 && holds(view)) visit(view, odd, clamp(row, R(0), R(rows - 1)), own);
+      if (own > 0 && holds(view)) visit(view, odd, clamp(at, R(0), R(rows - 1)), own);
     }
-    return 1 / greater(total, R(FAINT));
+    return scale(total);
   }
 
   // As `for_views`, but calls visit(pixel, weight), with the pixel's offset among those in hand.

@@ -16,7 +16,12 @@ def scanner(detector="curved", rows=64, **changes):
 
 
 def feed_of(geo, pitch):
-    return pitch * geo.nDetector[0] * geo.dDetector[0] * (1 if geo.mode == "parallel" else geo.DSO / geo.DSD)
+    return (
+        pitch
+        * geo.nDetector[0]
+        * geo.dDetector[0]
+        * (1 if geo.mode == "parallel" else geo.DSO / geo.DSD)
+    )
 
 
 def angles_for(geo, pitch, views=120):
@@ -57,7 +62,11 @@ def small(detector="curved", **changes):
 def with_affine(vectors, affine, shape):
     fields = {name: getattr(vectors, name) for name in ("source", "centre", "u", "v")}
     return tt.VectorGeometry(
-        **fields, nDetector=vectors.nDetector, detector=vectors.detector, nVoxel=shape, affine=affine
+        **fields,
+        nDetector=vectors.nDetector,
+        detector=vectors.detector,
+        nVoxel=shape,
+        affine=affine,
     )
 
 

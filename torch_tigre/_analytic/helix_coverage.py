@@ -19,8 +19,8 @@ _DIRECTIONS = 32  # that are tried in half a turn. Between them the bounds chang
 def _covered(wedge: Wedge, x: Numbers, y: Numbers) -> tuple[Numbers, Numbers]:
     """The heights between which the points (x, y) are seen from every direction.
 
-    Each direction is seen once in the half turn at either end of the helix, and again from the other
-    side in the next. Its range ends where the further of the two views does.
+    Each direction is seen once in the half turn at either end of the helix, and again from the
+    other side in the next. Its range ends where the further of the two views does.
     """
     own, xp, half = wedge.helix, library(x), wedge.half_turn
     rows, middle = wedge.reach / OVERLAP, (wedge.rows - 1) / 2 - wedge.level
@@ -70,7 +70,8 @@ def helix_warnings(wedge: Wedge) -> list[str]:
     if far - near > max(0.05 * (far + near), 2 * own.column) and wedge.farthest > near:
         found.append(
             f"The panel reaches {near:.4g} from the helix's axis on one side, and {far:.4g} on the "
-            f"other. fdk uses only what both sides see, so the object must be within that. {ITERATE}"
+            f"other. fdk uses only what both sides see, so the object must be within that. "
+            + ITERATE
         )
     steps = np.diff(own.angles)
     if steps.max() > max(math.radians(10), 2.5 * steps.mean()):
@@ -84,7 +85,7 @@ def helix_warnings(wedge: Wedge) -> list[str]:
 def slice_warnings(wedge: Wedge) -> list[str]:
     """About the slices that lack directions, within the ellipse that fits into them."""
     frame, counts = wedge.frame, np.array(wedge.layout.volume_shape[::-1])
-    along = int(np.abs(frame[2, :3]).argmax())
+    along = wedge.along
     across, turn = np.delete(np.arange(3), along), np.linspace(0, 2 * math.pi, 32, endpoint=False)
     indices = np.ones((4, len(turn)))
     indices[along], indices[across] = 0, np.stack([np.cos(turn), np.sin(turn)]) + 1

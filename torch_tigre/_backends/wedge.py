@@ -15,6 +15,7 @@ from .cuda.call import tiles
 
 GENERIC = Source("wedge/generic.cu", {"REAL": REALS})
 BACK = Source("wedge/back.cu", {}, {"SLICES": 16, "BLOCKS": 3})
+FORWARD = Source("wedge/forward.cu", {"RAYS": (1, 2)}, {"TURNS": 8, "SPAN": 4, "WARPS": 4})
 
 _TILE = 24 << 10  # bytes. A larger tile would leave room for too few blocks.
 
@@ -36,28 +37,24 @@ class _Block(NamedTuple):
         frame[2, 3] -= own.climb * first
         frame /= np.array([[own.column], [own.column], [own.row]])
         frame[:, 3] += slices.start * frame[:, 2]
-        sideways = np.hypot(*frame[:2, :3]) / np.linalg.norm(frame[:, :3], axis=0)
-        along = int(sideways.argmin())
-        if sideways[along] < 1e-12:  # which is the rounding of the frame
+        along = wedge.along
+        if wedge.is_upright:  # which leaves only rounding
             frame[:2, along] = 0
         order = [*np.delete(np.arange(3), along), along]
         counts, strides = (nx, ny, slices.stop - slices.start), (1, nx, nx * ny)
         sizes = ([axes[i] for i in order] for axes in (counts, strides))
         return _Block(wedge, views, frame[:, [*order, 3]], *sizes)
 
-    @property
-    def is_upright(self) -> bool:
-        return not self.frame[:2, 2].any()
-
-    def packed(self, is_double: bool) -> bytes:
-        """As `Wedge` of csrc/wedge.h."""
+    def argument(self, is_double: bool = False) -> np.ndarray:
+        """As `Wedge` of csrc/wedge.h, in one opaque value."""
         wedge, own = self.wedge, self.wedge.helix
         reals = *self.frame.ravel(), own.column / own.radius, own.climb / own.row
         views = wedge.half_turn, len(wedge.angles), self.views.start
         sizes = *self.strides, *self.counts, not wedge.layout.curved, *views
         sizes = *sizes, self.views.stop - self.views.start, wedge.rows, wedge.columns
         form = f"16{'d' if is_double else 'f'}3q10i"
-        return struct.pack(form, *reals, wedge.level, wedge.reach, *sizes)
+        packed = struct.pack(form, *reals, wedge.level, wedge.reach, *sizes)
+        return np.frombuffer(packed, f"V{len(packed)}")
 
 
 def run(
@@ -79,27 +76,50 @@ def _on_cpu(
     target.zero_()
     data = source.dtype == torch.float64, source.data_ptr(), target.data_ptr(), items
     threads = extension.threads(items * math.prod(block.counts) * block.wedge.half_turn)
-    extension.module().run_wedge(block.packed(True), to_volume, *data, *threads)
+    extension.module().run_wedge(block.argument(True).tobytes(), to_volume, *data, *threads)
 
 
 def _on_gpu(
     block: _Block, items: int, to_volume: bool, source: torch.Tensor, target: torch.Tensor
 ) -> None:
     launcher, is_double = launch.Launcher(source.get_device()), source.dtype == torch.float64
-    packed = block.packed(is_double)
-    arguments = source, target, np.frombuffer(packed, f"V{len(packed)}")
-    is_tuned = block.is_upright and not is_double and block.wedge.rows * block.wedge.columns < 2**31
-    if is_tuned and to_volume:
-        slices = BACK.tile()["SLICES"]
-        pitch, size = _tile(block, slices)
-        size = size if source.data_ptr() % 16 == 0 else 0
-        blocks = items * tiles(*zip(block.counts, (16, 16, slices), strict=True))
-        sizes = np.int32(pitch), np.int32(size)
-        launcher(BACK, "wedge_back", blocks, (256,), (*arguments, *sizes), {}, 8 * size)
-    else:
-        name = "gather_wedge" if to_volume else "scatter_wedge_in_order"
-        count, real = target.numel(), {"REAL": "double" if is_double else "float"}
-        launcher(GENERIC, name, tiles((count, 128)), (128,), (*arguments, count), real)
+    # The tuned kernels count within a view, and within a volume, in 32 bits.
+    largest = max(block.wedge.rows * block.wedge.columns, math.prod(block.counts))
+    if block.wedge.is_upright and not is_double and largest < 2**31:
+        return (_backproject if to_volume else _project)(launcher, block, items, source, target)
+    name, count = "gather_wedge" if to_volume else "scatter_wedge_in_order", target.numel()
+    arguments = source, target, block.argument(is_double), count
+    launcher(GENERIC, name, tiles((count, 128)), (128,), arguments, {"REAL": REALS[is_double]})
+
+
+def _backproject(
+    launcher: launch.Launcher, block: _Block, items: int, source: torch.Tensor, target: torch.Tensor
+) -> None:
+    slices = BACK.tile()["SLICES"]
+    pitch, size = _tile(block, slices)
+    size = size if source.data_ptr() % 16 == 0 else 0
+    blocks = items * tiles(*zip(block.counts, (16, 16, slices), strict=True))
+    arguments = source, target, block.argument(), np.int32(pitch), np.int32(size)
+    launcher(BACK, "wedge_back", blocks, (256,), arguments, {}, 8 * size)
+
+
+def _project(
+    launcher: launch.Launcher, block: _Block, items: int, source: torch.Tensor, target: torch.Tensor
+) -> None:
+    wedge, tile, (nx, ny, nz) = block.wedge, FORWARD.tile(), block.counts
+    strides = nx * ny * nz, block.strides[1], block.strides[0], block.strides[2]
+    columns = source.as_strided((items, ny, nx, nz), strides).contiguous()
+    first = block.views.start // wedge.half_turn // 2 * 2
+    turns, rays = tiles((block.views.stop, wedge.half_turn)) - first, 1 + (wedge.rows > 32)
+    owned = (
+        (wedge.columns, tile["SPAN"] * tile["WARPS"]),
+        (wedge.rows, 32 * rays),
+        (turns, tile["TURNS"]),
+    )
+    packed = block._replace(strides=[nz, nx * nz, 1]).argument()
+    arguments = columns, target, packed, np.int32(first), np.int32(turns)
+    blocks, threads = items * wedge.half_turn * tiles(*owned), (32, tile["WARPS"])
+    launcher(FORWARD, "wedge_forward", blocks, threads, arguments, {"RAYS": rays})
 
 
 def _tile(block: _Block, slices: int) -> tuple[int, int]:

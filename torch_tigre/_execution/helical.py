@@ -56,7 +56,7 @@ class HelicalJob(Job):
 
     def memory(self, items: int, slices: int, lines: int) -> int:
         (_, ny, nx), (_, nv, nu) = self.scan.volume_shape, self.band_shape
-        # Two of each travel in turn, and going back there is one more slab to add from.
+        # Two of each travel in turn. One more slab is to add from, or else a copy in columns.
         held = [items * slices * ny * nx] * 3 + [items * lines * nu] * 2
         if self.rebinning:
             made = self.wedge.most_made(lines // nv)

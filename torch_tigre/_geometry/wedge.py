@@ -133,6 +133,20 @@ class Wedge:
         first = -steps @ (counts - 1) / 2 - self.helix.origin
         return np.linalg.solve(self.helix.axes, np.c_[steps, first])
 
+    @property
+    def _sideways(self) -> np.ndarray:
+        return np.hypot(*self.frame[:2, :3]) / np.linalg.norm(self.frame[:, :3], axis=0)
+
+    @functools.cached_property
+    def along(self) -> int:
+        """The volume's axis that is nearest to the helix's, where x is 0."""
+        return int(self._sideways.argmin())
+
+    @functools.cached_property
+    def is_upright(self) -> bool:
+        """Whether that axis is the helix's."""
+        return bool(self._sideways.min() < 1e-12)
+
     def corners(self, slices: slice) -> np.ndarray:
         """(3, 8): the helix's coordinates of the outermost voxels of some slices."""
         _, ny, nx = self.layout.volume_shape

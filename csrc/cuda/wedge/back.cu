@@ -109,7 +109,7 @@ struct Means {
 
   TT_INLINE void finish(float* sums) {
     for (int s = 0; s < SLICES; ++s) {
-      sums[s] += samples[s] * reciprocal(fmaxf(weights[s], Wedge<float>::FAINT));
+      sums[s] += samples[s] * Wedge<float>::scale(weights[s]);
       samples[s] = weights[s] = 0;
     }
   }
