@@ -16,18 +16,19 @@ from measure import backward_pass
 import torch_tigre as tt
 
 USUAL = ["Ax", "A.T", "Atb", "fdk"]  # Our first two use Siddon's model, and Atb has FDK's weights.
-MORE = ["Joseph", "Joseph.T", "interpolated", "interpolated.T", "fdk backward"]
-BY_ANGLES = [f"{name} by angles" for name in ("Siddon", "Joseph", "interpolated", "Atb", "fdk")]
+MODELS = ["Joseph", "interpolated", "footprint"]
+MORE = [*(model + way for model in MODELS for way in ("", ".T")), "fdk backward"]
+BY_ANGLES = [f"{name} by angles" for name in ("Siddon", *MODELS, "Atb", "fdk")]
 
 
 def ours(work, x, y):
     geo = work.geo
     A = tt.Projector(geo, work.angles)
     calls = {"Ax": partial(A, x), "A.T": partial(A.T, y), "Atb": partial(A.Atb, y)}
-    for model in ("Joseph", "interpolated"):
+    for model in MODELS:
         other = tt.Projector(geo, work.angles, model)
         calls |= {model: partial(other, x), f"{model}.T": partial(other.T, y)}
-    if work.circular:
+    if work.has_fdk:
         leaf = y.detach().requires_grad_()
         calls["fdk"] = partial(A.fdk, y)
         calls["fdk backward"] = backward_pass(partial(A.fdk, leaf), leaf, x)
@@ -39,9 +40,9 @@ def _geometry_gradients(work, x, y):
     geo, angles = work.geo, torch.tensor(work.angles, requires_grad=True)
     calls = {
         f"{model} by angles": backward_pass(partial(tt.Ax, x, geo, angles, model), angles, y)
-        for model in ("Siddon", "Joseph", "interpolated")
+        for model in ("Siddon", *MODELS)
     }
-    for function in [tt.Atb, tt.fdk] if work.circular else [tt.Atb]:
+    for function in [tt.Atb, tt.fdk] if work.has_fdk else [tt.Atb]:
         forward = partial(function, y, geo, angles)
         calls[f"{function.__name__} by angles"] = backward_pass(forward, angles, x)
     return calls

@@ -132,7 +132,7 @@ def leap(work, x, y):
         "A.T": lambda: back(model.backproject, "SF"),
         "Atb": lambda: back(model.backproject, "VD"),
     }
-    has_fdk = orbit is not None and work.circular
+    has_fdk = orbit is not None and work.has_fdk
     return calls | ({"fdk": lambda: back(model.FBP, "VD")} if has_fdk else {})
 
 

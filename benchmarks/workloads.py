@@ -22,7 +22,7 @@ class Workload:
     tilt: float = 0  # the second Euler angle, in degrees
     turns: float = 1
     changes: dict = field(default_factory=dict)  # fields of the `Geometry`
-    circular: bool = True  # whether FDK models it
+    has_fdk: bool = True  # whether our filtered backprojection models it
     like: str = ""  # the workload whose times these are compared with
     as_vectors: Callable | None = None  # makes the scan from the `Geometry` and its Euler angles
 
@@ -33,6 +33,11 @@ class Workload:
         fields |= {"nDetector": self.panel, "dDetector": 409.6 / self.panel[1]}
         geo = tt.Geometry(**fields | self.changes)
         return self.as_vectors(geo, self._euler_angles()) if self.as_vectors else geo
+
+    @property
+    def circular(self):
+        """Whether it is a plain circle, which is all that most libraries' FDK takes."""
+        return self.has_fdk and not self.tilt and self.turns <= 1
 
     @property
     def angles(self):
@@ -65,7 +70,7 @@ MAIN = {
     "train128": Workload((128,) * 3, (192, 192), 60, batch=4),
     "cone256": Workload((256,) * 3, (512, 512), 360),
     "cone512": Workload((512,) * 3, (512, 512), 360),
-    "tilted256": Workload((256,) * 3, (384, 384), 360, tilt=30, circular=False),
+    "tilted256": Workload((256,) * 3, (384, 384), 360, tilt=30),
     "fan512": Workload((1, 512, 512), (1, 768), 720, batch=16),
 }
 
@@ -107,7 +112,7 @@ BATCHES = {
 # The scan of cone256, described in other ways.
 RESTATED = {
     "upside_down256": _variant("cone256", changes=_rolled(180)),
-    "sideways256": _variant("cone256", changes=_rolled(90), circular=False),  # fdk filters rows
+    "sideways256": _variant("cone256", changes=_rolled(90), has_fdk=False),  # fdk filters rows
     "about_y256": _variant("cone256", as_vectors=_about_y),
     "matrices256": _variant("cone256", as_vectors=_from_rounded_matrices),
 }
@@ -115,9 +120,7 @@ RESTATED = {
 # A scanner like that of the Mayo Clinic's low-dose data.
 _FLAT = {"DSO": 595, "DSD": 1085.6, "dVoxel": 0.75, "dDetector": (1.095, 1.286)}
 _CURVED = _FLAT | {"detector": "curved"}
-_HELIX = Workload(
-    (128, 512, 512), (64, 736), 4608, turns=4, circular=False, as_vectors=_clinical_helix
-)
+_HELIX = Workload((128, 512, 512), (64, 736), 4608, turns=4, as_vectors=_clinical_helix)
 _FAN = Workload((1, 512, 512), (1, 736), 1152, batch=16)
 CLINICAL = {
     "clinical_helix": replace(_HELIX, changes=_CURVED, like="clinical_helix_flat"),
@@ -142,10 +145,8 @@ OTHERS = {
     "rolled256": _variant("cone256", changes=_rolled(0.3)),
     "fan512x1": _variant("fan512", batch=1),
     "fan512x5": _variant("fan512", batch=5),
-    "one_view": _variant("cone256", views=1, circular=False),
-    "helix": _variant(
-        "cone256", panel=(64, 512), views=2880, turns=8, changes=_CLIMB, circular=False
-    ),
+    "one_view": _variant("cone256", views=1, has_fdk=False),
+    "helix": _variant("cone256", panel=(64, 512), views=2880, turns=8, changes=_CLIMB),
     "uneven": _variant("cone512", volume=(250, 301, 333), panel=(251, 333), views=359),
     "cone1024": _variant("cone512", volume=(1024,) * 3, panel=(1024, 1024)),
     "walnut": Workload((128,) * 3, (128, 128), 120, changes=_WALNUT),  # of examples/walnut.py

@@ -65,7 +65,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   const bool along_x = fabsf(per_y) >= fabsf(per_x);
   const float per_i = along_x ? per_x : per_y, period = 1 / (along_x ? per_y : per_x);
   const float start = (middle - w.y.constant * cosine + w.x.constant * sine) * period;
-  const int slabs = w.counts[!along_x], cells = w.counts[along_x];
+  const int slabs = along_x ? w.counts[0] : w.counts[1],
+            cells = along_x ? w.counts[1] : w.counts[0];
   const float half = 0.5f * (SPAN + 1) * fabsf(period);
   const int width = int(fminf(2 * half, cells - 1)) + 1;
 
