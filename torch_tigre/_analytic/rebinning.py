@@ -5,7 +5,7 @@ rows, and the third takes each column to the wedge's angles.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,68 +25,88 @@ class _Blend(NamedTuple):
 
     axis: int
     count: int  # of the source along that axis
-    indices: tuple[torch.Tensor, torch.Tensor]
-    weights: tuple[torch.Tensor, torch.Tensor]
+    indices: Sequence[torch.Tensor]  # of the two neighbours
+    share: torch.Tensor  # of the second
+    present: Sequence[torch.Tensor] = ()  # whether each is there, unless all are
 
     @staticmethod
     def at(axis: int, count: int, places: torch.Tensor, dtype: torch.dtype) -> "_Blend":
         """Beyond either end, the last value serves."""
         places = places.clamp(0, count - 1)
-        low = places.detach().floor()
-        share, index = (places - low).to(dtype), low.long()
-        return _Blend(axis, count, (index, (index + 1).clamp_(max=count - 1)), (1 - share, share))
+        index = places.detach().long()
+        share = (places - index).to(dtype)
+        return _Blend(axis, count, (index, (index + 1).clamp_(max=count - 1)), share)
 
     def _shape(self, like: torch.Tensor, length: int) -> list[int]:
         shape = list(like.shape)
         shape[self.axis] = length
         return shape
 
+    def _weights(self) -> Sequence[torch.Tensor]:
+        weights = 1 - self.share, self.share
+        return [w * is_there for w, is_there in zip(weights, self.present, strict=False)] or weights
+
     def apply(self, source: torch.Tensor) -> torch.Tensor:
         shape = self._shape(source, self.indices[0].shape[self.axis])
         low, high = (source.gather(self.axis, index.expand(shape)) for index in self.indices)
-        return torch.addcmul(low * self.weights[0], high, self.weights[1])
+        if not self.present:
+            return torch.lerp(low, high, self.share)
+        first, second = self._weights()
+        return torch.addcmul(low * first, high, second)
 
     def transposed(self, source: torch.Tensor) -> torch.Tensor:
         result = source.new_zeros(self._shape(source, self.count))
-        for index, weight in zip(self.indices, self.weights, strict=True):
+        for index, weight in zip(self.indices, self._weights(), strict=True):
             result.scatter_add_(self.axis, index.expand(source.shape), source * weight)
         return result
 
 
-def _blends(
-    wedge: Wedge, vectors: torch.Tensor, given: slice, made: slice, dtype: torch.dtype
-) -> list[_Blend]:
-    """From the scan's views `given` to the wedge's views `made`. Any others count as zeros."""
-    (nv, nu), device, needed = wedge.layout.panel_shape, vectors.device, wedge.sources_of(made)
-    at = wedge.places(vectors[needed], needed, as_tensor(wedge.offsets, device))
-    own = slice(given.start - needed.start, given.stop - needed.start)
-    first_u, first_v, last_u, last_v = (place[own, None] for place in at[1:])
-    rows = torch.arange(nv, device=device, dtype=dtype)[:, None]
+class _Tables:
+    """Where the wedge's views `made` lie in the scan's views."""
 
-    def line(start: torch.Tensor, slope: torch.Tensor) -> torch.Tensor:
-        return torch.addcmul(start.to(dtype), slope.to(dtype), rows)
+    def __init__(self, wedge: Wedge, terms: torch.Tensor, made: slice, dtype: torch.dtype) -> None:
+        self.wedge, self.made, self.needed, self.dtype = wedge, made, wedge.sources_of(made), dtype
+        at = wedge.places(terms[self.needed], as_tensor(wedge.offsets, terms.device))
+        # Each is a place in the first row, and perhaps its change from row to row.
+        self.columns, self.rows = [(at.first_u + at.last_u) / 2], []
+        if wedge.moves_columns:
+            slope = (at.last_u - at.first_u) / (at.last_v - at.first_v)
+            self.columns = [at.first_u - at.first_v * slope, slope]
+        if wedge.moves_rows:
+            slope = (at.last_v - at.first_v) / wedge.rows
+            self.rows = [at.first_v + slope / 2, slope]
 
-    columns = (first_u + last_u) / 2
-    if wedge.moves_columns:
-        slope = (last_u - first_u) / (last_v - first_v)
-        columns = line(first_u - first_v * slope, slope)
-    blends = [_Blend.at(-1, nu, columns, dtype)]
-    if wedge.moves_rows:
-        slope = (last_v - first_v) / nv
-        blends.append(_Blend.at(-2, nv, line(first_v + slope / 2, slope), dtype))
+        # A flying focal spot may put a column's angles a little out of order. The first view that is
+        # beyond an angle, and the one before it, still lie on either side.
+        wanted = as_tensor(wedge.angles, terms.device)[made]
+        rising = at.angle.detach().T.contiguous().cummax(-1).values
+        after = torch.searchsorted(rising, wanted.repeat(wedge.columns, 1), right=True)
+        after = after.T.contiguous().clamp_(1, len(at.angle) - 1)
+        low, high = at.angle.gather(0, after - 1), at.angle.gather(0, after)
+        share = (wanted[:, None] - low) / (high - low).clamp(min=1e-12)
+        self.after, self.share = after[:, None], share.clamp(0, 1).to(dtype)[:, None]
 
-    # A flying focal spot may put a column's angles a little out of order. The first view that is
-    # beyond an angle, and the one before it, still lie on either side.
-    wanted = as_tensor(wedge.angles, device)[made, None]
-    rising = at.angle.detach().T.contiguous().cummax(-1).values
-    after = torch.searchsorted(rising, wanted.T.expand(wedge.columns, -1).contiguous(), right=True)
-    after = after.T.contiguous().clamp_(1, len(at.angle) - 1)
-    low, high = at.angle.gather(0, after - 1), at.angle.gather(0, after)
-    share = ((wanted - low) / (high - low).clamp(min=1e-12)).clamp(0, 1).to(dtype)[:, None]
-    count, pair = own.stop - own.start, [after[:, None] - (own.start + i) for i in (1, 0)]
-    inside = [index.clamp(0, count - 1) for index in pair]
-    weights = (1 - share) * (inside[0] == pair[0]), share * (inside[1] == pair[1])
-    return [*blends, _Blend(-3, count, (inside[0], inside[1]), weights)]
+    def blends(self, given: slice, made: slice) -> list[_Blend]:
+        """From the scan's views `given` to the wedge's views `made`. Any others count as zeros."""
+        (nv, nu), own = self.wedge.layout.panel_shape, _within(given, self.needed)
+
+        def places(start: torch.Tensor, slope: torch.Tensor | None = None) -> torch.Tensor:
+            if slope is None:
+                return start[own, None]
+            rows = torch.arange(nv, device=start.device, dtype=self.dtype)[:, None]
+            return torch.addcmul(
+                start[own, None].to(self.dtype), slope[own, None].to(self.dtype), rows
+            )
+
+        blends = [_Blend.at(-1, nu, places(*self.columns), self.dtype)]
+        if self.rows:
+            blends.append(_Blend.at(-2, nv, places(*self.rows), self.dtype))
+        after, share = (table[_within(made, self.made)] for table in (self.after, self.share))
+        count, pair = own.stop - own.start, [after - (own.start + i) for i in (1, 0)]
+        if given == self.wedge.sources_of(made):
+            return [*blends, _Blend(-3, count, pair, share)]
+        inside = [index.clamp(0, count - 1) for index in pair]
+        return [*blends, _Blend(-3, count, inside, share, list(map(torch.eq, inside, pair)))]
 
 
 def ray_weights(wedge: Wedge, made: slice, like: torch.Tensor) -> torch.Tensor:
@@ -121,8 +141,8 @@ def _chunks(wedge: Wedge, given: slice, step: int) -> Iterator[tuple[slice, slic
         yield made, slice(start, max(start, min(needed.stop, given.stop)))
 
 
-def _within(views: slice, outer: slice) -> tuple[object, ...]:
-    return ..., slice(views.start - outer.start, views.stop - outer.start), slice(None), slice(None)
+def _within(views: slice, outer: slice) -> slice:
+    return slice(views.start - outer.start, views.stop - outer.start)
 
 
 def rebinned(wedge: Wedge, vectors: torch.Tensor, projections: torch.Tensor) -> torch.Tensor:
@@ -131,9 +151,10 @@ def rebinned(wedge: Wedge, vectors: torch.Tensor, projections: torch.Tensor) -> 
     The derivatives for `vectors` hold the wedge itself still.
     """
     whole, parts = slice(0, len(vectors)), []
+    tables = _Tables(wedge, wedge.terms(vectors), wedge.made_from(whole), projections.dtype)
     for made, given in _chunks(wedge, whole, _chunk(wedge, len(wedge.angles), 4)):
         rows = projections[..., given, :, :]
-        for blend in _blends(wedge, vectors, given, made, rows.dtype):
+        for blend in tables.blends(given, made):
             rows = blend.apply(rows)
         parts.append(rows * ray_weights(wedge, made, rows))
     return torch.cat(parts, -3)
@@ -165,11 +186,13 @@ class Rebinning(NamedTuple):
             _chunk(wedge, made, None),
             wedge.rows * max(wedge.columns, scan.panel_shape[1]),
         )
-        needed = wedge.most_sources(step)
-        given, padded = min(views, needed), filters.padded_length(wedge.columns) * wedge.rows
+        given, padded = (
+            min(views, wedge.most_sources(step)),
+            filters.padded_length(wedge.columns) * wedge.rows,
+        )
         # A blend that varies by row has two indices of 8 bytes, two weights, and temporaries.
         taps = [given * image] * 9 * (wedge.moves_columns + wedge.moves_rows)
-        places = [2 * needed * wedge.columns] * 28 + [2 * 24 * scan.views]
+        places = [2 * wedge.most_sources(made) * wedge.columns] * 24 + [2 * 20 * scan.views]
         data = [items * max(given, step) * image] * 5 + [items * step * padded] * 3
         return [*taps, *places, *data, *[step * image] * 3]
 
@@ -183,7 +206,8 @@ class Rebinning(NamedTuple):
     ) -> None:
         """Fill `target`. A `piece` is the scan's views that are in hand, if fewer than `views`."""
         wedge, whole = known_wedge(scan), piece or self.given(scan)
-        every, vectors = wedge.made_from(whole), scan.derived(_vectors).on(source.device)
+        every = wedge.made_from(whole)
+        tables = _Tables(wedge, scan.derived(_terms).on(source.device), every, source.dtype)
         item_bytes = None if piece else math.prod(source.shape[:-3]) * source.element_size()
         ramp = Ramp(self.window, self.cutoff, wedge.columns, slice(wedge.columns), None)
         if transposed:
@@ -192,11 +216,12 @@ class Rebinning(NamedTuple):
             wedge, whole, _chunk(wedge, every.stop - every.start, item_bytes)
         ):
             scanned, sorted_ = (target, source) if transposed else (source, target)
-            scanned, sorted_ = scanned[_within(given, whole)], sorted_[_within(made, every)]
+            scanned = scanned[..., _within(given, whole), :, :]
+            sorted_ = sorted_[..., _within(made, every), :, :]
             if given.start == given.stop:
                 scanned.zero_() if transposed else sorted_.zero_()
                 continue
-            blends = _blends(wedge, vectors, given, made, source.dtype)
+            blends = tables.blends(given, made)
             weights = [ray_weights(wedge, made, source)]
             if transposed:
                 rows = source.new_empty(sorted_.shape)
@@ -219,5 +244,5 @@ def known_wedge(scan: Scan) -> Wedge:
     return wedge
 
 
-def _vectors(scan: Scan) -> Constant:
-    return Constant(scan.vectors)
+def _terms(scan: Scan) -> Constant:
+    return Constant(known_wedge(scan).terms(scan.vectors))

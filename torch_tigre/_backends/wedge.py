@@ -14,7 +14,7 @@ from .cpu import extension
 from .cuda.call import tiles
 
 GENERIC = Source("wedge/generic.cu", {"REAL": REALS})
-BACK = Source("wedge/back.cu", {}, {"SLICES": 16, "BLOCKS": 3})
+BACK = Source("wedge/back.cu", {}, {"SLICES": 16, "BLOCKS": 2})
 FORWARD = Source("wedge/forward.cu", {"RAYS": (1, 2)}, {"TURNS": 8, "SPAN": 4, "WARPS": 4})
 
 _TILE = 24 << 10  # bytes. A larger tile would leave room for too few blocks.

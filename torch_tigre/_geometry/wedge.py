@@ -184,44 +184,54 @@ class Wedge:
         fan = self.fan_angle(np.array(self.offsets[-1] + own.column))
         return slice(*map(int, np.searchsorted(self.angles, ends + np.array([-fan, fan]))))
 
-    def places(self, vectors: Numbers, views: slice, offsets: Numbers) -> Places:
-        """For some views' `vectors`, and the columns at `offsets`: both arrays or both tensors.
+    def terms(self, vectors: Numbers) -> Numbers:
+        """(views, 16): all that `places` needs of each of the scan's views, from an array or a tensor.
+
+        Those are the source's angle and radius, a curved panel's bend and lift, and three functions
+        of the helix's coordinates. A point lands at the first two over the third, on a flat panel.
+        """
+        own, xp, parallel = self.helix, library(vectors), self.layout.parallel
+        w, origin = View.of(vectors), Vec(*own.origin.tolist())
+        nominal = own.angles if xp is np else as_tensor(own.angles, vectors.device)
+        outward = -w.source if parallel else w.source - origin
+        x, y = (outward.dot(Vec(*row)) for row in np.linalg.inv(own.axes)[:2].tolist())
+        cosine, sine = xp.cos(nominal), xp.sin(nominal)
+        found = [nominal + xp.arctan2(y * cosine - x * sine, x * cosine + y * sine), xp.hypot(x, y)]
+        found += w.bend_and_lift() if self.layout.curved else [0 * x, 0 * x]
+
+        start, ahead = (w.centre, w.source) if parallel else (w.source, w.centre - w.source)
+        steps = [*(Vec(*axis) for axis in own.axes.T.tolist()), origin - start]
+        normals = w.v.cross(ahead), ahead.cross(w.u), w.u.cross(w.v)
+        found += [normal.dot(step) for normal in normals for step in steps]
+        if parallel:
+            found[-4:] = 0 * x, 0 * x, 0 * x, normals[2].dot(ahead)
+        return xp.stack(found, -1)
+
+    def places(self, terms: Numbers, offsets: Numbers) -> Places:
+        """For the `terms` of some views, and the columns at `offsets`.
 
         The scan's source may be off the helix, as a flying focal spot is. Its ray is then the one
         that meets the wedge's ray where that passes the axis.
         """
-        own, xp, parallel = self.helix, library(vectors), self.layout.parallel
-        w, nominal = View.of(vectors[:, None]), own.angles[views, None]
-        if xp is not np:
-            nominal = as_tensor(own.angles, vectors.device)[views, None]
-        origin, axes = Vec(*own.origin.tolist()), [Vec(*axis) for axis in own.axes.T.tolist()]
-        inverse = [Vec(*row) for row in np.linalg.inv(own.axes).tolist()]
-        x, y = (row.dot(-w.source if parallel else w.source - origin) for row in inverse[:2])
-        cosine, sine = xp.cos(nominal), xp.sin(nominal)
-        angle = nominal + xp.arctan2(y * cosine - x * sine, x * cosine + y * sine)
-        angle = angle - self.fan_angle(offsets, None if parallel else xp.hypot(x, y))
+        xp, (nv, nu) = library(terms), self.layout.panel_shape
+        source, radius, bend, lift, *functions = (terms[:, i, None] for i in range(16))
+        angle = source - self.fan_angle(offsets, None if self.layout.parallel else radius)
         fan = self.fan_angle(offsets)
-        point = -offsets * xp.sin(angle), offsets * xp.cos(angle), own.climb * (angle + fan)
-        edges = [(edge - self.level) * self.row_height(fan) for edge in (-0.5, self.rows - 0.5)]
-
-        start, ahead = (w.centre, w.source) if parallel else (w.source, w.centre - w.source)
-
-        def at_both_ends(normal: Vec) -> list[Numbers]:
-            slopes = [normal.dot(axis) for axis in axes]
-            terms = (slope * number for slope, number in zip(slopes, point, strict=True))
-            middle = sum(terms, normal.dot(origin - start))
-            return [middle + slopes[2] * edge for edge in edges]
-
-        normal = w.u.cross(w.v)
-        scales = [normal.dot(ahead)] * 2 if parallel else at_both_ends(normal)
-        found, (nv, nu) = [], self.layout.panel_shape
-        across, up = at_both_ends(w.v.cross(ahead)), at_both_ends(ahead.cross(w.u))
-        for u, v, scale in zip(across, up, scales, strict=True):
+        x, y, z = (
+            -offsets * xp.sin(angle),
+            offsets * xp.cos(angle),
+            self.helix.climb * (angle + fan),
+        )
+        rows = [functions[i : i + 4] for i in (0, 4, 8)]
+        level = [per_x * x + per_y * y + per_z * z + rest for per_x, per_y, per_z, rest in rows]
+        found = []
+        for edge in -0.5, nv - 0.5:
+            height = (edge - self.level) * self.row_height(fan)
+            u, v, scale = (at + row[2] * height for at, row in zip(level, rows, strict=True))
             u, v = u / scale, v / scale
             if self.layout.curved:
-                bend, lift = w.bend_and_lift()
-                turned = xp.arctan(u * bend)
-                u, v = turned / bend, (v + lift) * xp.cos(turned) - lift
+                u = xp.arctan(u * bend)
+                u, v = u / bend, (v + lift) * xp.cos(u) - lift
             found += [u + (nu - 1) / 2, v + (nv - 1) / 2]
         return Places(angle, *found)
 
@@ -261,7 +271,7 @@ def wedge_of(scan: Scan) -> Wedge | None:
     if len(wedge.angles) < wedge.half_turn:
         return None
 
-    at = wedge.places(vectors, slice(None), wedge.offsets[-1] * np.linspace(-1, 1, 5))
+    at = wedge.places(wedge.terms(vectors), wedge.offsets[-1] * np.linspace(-1, 1, 5))
     lifts = np.stack([at.first_v + 0.5, at.last_v + 0.5 - nv])
     if np.abs(lifts[..., 2].mean(0)).max() > max(1, 0.05 * nv):  # the pitch varies
         return None
