@@ -40,9 +40,7 @@ SIDDON = Model("Siddon", "siddon.h", "Siddon", reach=0.5, tuned=_ANY)
 INTERPOLATED = Model("interpolated", "sampled.h", "Interpolated", 1, tuned=("planar", "oblique"))
 JOSEPH = Model("Joseph", "sampled.h", "Joseph", reach=1, tuned=_ANY)
 FDK = Model("FDK", "voxel.h", "VoxelDriven", reach=0, follows_rays=False, tuned=_ANY)
-FOOTPRINT = Model(
-    "footprint", "footprint.h", "Footprint", 1, follows_rays=False, tuned=("planar", "upright")
-)
+FOOTPRINT = Model("footprint", "footprint.h", "Footprint", 1, follows_rays=False, tuned=_ANY)
 # A helix's backprojection. It has views and drivers of its own, so it is not among the MODELS.
 WEDGE = Model("wedge", "../wedge.h", "Wedge", reach=0, follows_rays=False)
 

@@ -80,15 +80,11 @@ struct Strip {
     const Cast cast = Cast::of({column.per_slab, column.per_cell, column(i, j)},
                                {scale.per_slab, scale.per_cell, scale(i, j)}, bend);
     nearness = cast.nearness;
-    const float first = cast.across.area(-0.5f * COUNT);
-    float before = first;
-    for (int c = 0; c < COUNT; ++c) {
-      const float after = cast.across.area(c + 1 - 0.5f * COUNT);
-      weights[c] = nearness * nearness * fmaxf(after - before, 0), before = after;
-    }
+    const bool is_seen =
+        cast.across.shares<COUNT>(0.5f * (1 - COUNT), nearness * nearness, weights);
     // A `Curl` holds only near the middle, and no cell of the strip is further out than this.
     const bool is_near = fabsf(column(i, j)) * bend < 0.3f * scale(i, j);
-    return before > first && is_near;
+    return is_seen && is_near;
   }
 };
 

@@ -59,7 +59,7 @@ struct Footprint {
     R density;            // the magnification squared, in units that `length` makes up for
 
     TT_INLINE static Landing on_flat(const Pose<R>& pose, Vec<R> point) {
-      const R inverse = 1 / pose.scale(point);
+      const R inverse = quick_inverse(pose.scale(point));
       const R u = pose.column(point) * inverse, v = pose.row(point) * inverse;
       return {u, v, tilted(pose.column, pose, u) * inverse, tilted(pose.row, pose, v) * inverse,
               inverse * inverse};
@@ -157,19 +157,28 @@ struct Footprint {
     return slope;
   }
 
+  // A lit voxel's shadow along the two axes of the panel, and its weight.
+  template <class R>
+  struct Shape {
+    Trapezoid<R> across, up;
+    R density;
+
+    static TT_INLINE Shape of(const Pose<R>& pose, Vec<R> point, const Grid& g) {
+      const Landing<R> at = Landing<R>::on_flat(pose, point).curled(pose, g);
+      return {Boxes<R>(at.per_u, false).about(at.u), Boxes<R>(at.per_v, true).about(at.v),
+              at.density};
+    }
+  };
+
   // Calls visit(u, v, weight) for those of the pixels `among` that the voxel at `point` sees.
   template <class R, class Visit>
   static TT_INLINE void walk(const Pose<R>& pose, Vec<R> point, const Grid& g, Patch among,
                              Visit visit) {
     if (!lit(pose, point)) return;
-    const Landing<R> at = Landing<R>::on_flat(pose, point).curled(pose, g);
-    const Trapezoid<R> up = Boxes<R>(at.per_v, true).about(at.v);
-    up.cover(among.v_begin, among.v_end);
-    if (among.v_begin >= among.v_end) return;
-    const Trapezoid<R> across = Boxes<R>(at.per_u, false).about(at.u);
-    across.cover(among.u_begin, among.u_end);
+    const auto [across, up, density] = Shape<R>::of(pose, point, g);
+    across.cover(among.u_begin, among.u_end), up.cover(among.v_begin, among.v_end);
     for (int v = among.v_begin; v < among.v_end; ++v) {
-      const R of_row = at.density * share(up, v, is_2d(g));
+      const R of_row = density * share(up, v, is_2d(g));
       R before = across.area(among.u_begin - R(0.5));
       for (int u = among.u_begin; u < among.u_end; ++u) {
         const R after = across.area(u + R(0.5));

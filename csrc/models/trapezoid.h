@@ -43,6 +43,18 @@ struct Trapezoid {
   // The area from the middle to a place, which runs from -1/2 to 1/2.
   TT_INLINE R area(R at) const { return copysign(R(0.5) - tail(at), at - middle); }
 
+  // Its shares of COUNT pixels from `first` on, times `factor`. Returns whether it has any.
+  template <int COUNT>
+  TT_INLINE bool shares(R first, R factor, R* result) const {
+    const R start = area(first - R(0.5));
+    R before = start;
+    for (int i = 0; i < COUNT; ++i) {
+      const R after = area(first + (i + R(0.5)));
+      result[i] = factor * greater(after - before, R(0)), before = after;
+    }
+    return before > start;
+  }
+
   TT_INLINE Slope area_slope(R at) const {
     const R side = at < middle ? 1 : -1, own = height(at);
     return {-own, side * (R(0.5) * own - tail(at) * per_wide),

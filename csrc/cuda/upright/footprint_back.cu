@@ -10,25 +10,6 @@
 
 using namespace tt;
 
-// Interleaves the lanes, and multiplies each pixel by its own factor. A thread owns a pixel.
-extern "C" __global__ void weigh_pixels(const float* __restrict__ projections, Pack* packs,
-                                        const Pose<float>* __restrict__ poses, Grid g,
-                                        Sharing sharing) {
-  Digits block;
-  const int pixels = g.nv * g.nu;
-  const int pixel = block.next(ceil_div(pixels, blockDim.x)) * blockDim.x + threadIdx.x;
-  const int walk = block.next(g.views);
-  if (pixel >= pixels) return;
-  const Group group(sharing, block.rest);
-  Pack pack;
-  for (int lane = 0; lane < WIDTH; ++lane) {
-    const Long image = group.image(poses, walk, lane);
-    pack.item[lane] = image < 0 ? 0 : projections[image * pixels + pixel];
-  }
-  packs[(Long(block.rest) * g.views + walk) * pixels + pixel] =
-      pack.times(Footprint::length(poses[group.first_walk + walk], g, pixel % g.nu, pixel / g.nu));
-}
-
 // A view as one block sees it: points count from the block's first voxel, and pixels from its tile.
 struct alignas(16) Local {
   int u, v, width, count;            // of the tile's pixels
@@ -117,14 +98,11 @@ TT_INLINE void sample(const Local& view, const Pack* tile, int pitch, Cell own, 
 
   int u = 0, end = view.width;
   cast.across.cover(u, end);
-  float before = cast.across.area(u - 0.5f);
 #pragma unroll 1
   for (; u < end; u += 3) {
     float weights[3];
-    for (int c = 0; c < 3; ++c) {
-      const float after = cast.across.area(u + (c + 0.5f));
-      weights[c] = u + c < end ? weight * fmaxf(after - before, 0) : 0, before = after;
-    }
+    cast.across.shares<3>(u, weight, weights);
+    for (int c = 1; c < 3; ++c) weights[c] = u + c < end ? weights[c] : 0;
     sample(SharedRows(tile[u].item, WIDTH * pitch), weights, start, step, sums);
   }
 }

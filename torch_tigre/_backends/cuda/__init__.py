@@ -12,7 +12,7 @@ import torch
 
 from ..._core.recent import Recent
 from ..._core.scan import Part, Scan
-from ..._models import Model
+from ..._models import FDK, Model
 from ..._nvrtc import launch
 from . import generic, oblique, planar, ray_list, standing, upright
 from .bounds import Bounds, bounds_of
@@ -55,14 +55,12 @@ def workspace(
 def _towards(
     to_volume: bool, scan: Scan, model: Model, dtype: torch.dtype, shared: int
 ) -> Family | None:
-    """The voxel-driven model has no tuned forward kernel for a curved panel that is not upright.
+    """FDK's model has no tuned forward kernel for a curved panel that is not upright.
 
     Its weights are smooth, so its two directions may differ in their family.
     """
     family = family_of(scan, model, dtype, shared)
-    lacks_kernel = (
-        family is oblique and scan.layout.curved and not (model.follows_rays or to_volume)
-    )
+    lacks_kernel = family is oblique and scan.layout.curved and model is FDK and not to_volume
     return None if lacks_kernel else family
 
 

@@ -1,19 +1,29 @@
-"""What the footprint model needs of a scan for its tuned kernels, and its upright transpose."""
+"""The footprint model's tuned kernels: what they need of a scan, and the launches of its own ones.
+
+Going forward on an upright or a planar scan, it shares the kernels of FDK's model.
+"""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from ..._nvrtc.sources import Source
 from ..symmetry import TURNS
-from . import oblique, packing, sharing
+from . import packing, sharing
 from .bounds import Bounds, window
-from .call import tiles
-from .program import SOURCE, TARGET, Draft
-from .sharing import WIDTHS, Abilities
+from .call import power_of_two, tiles
+from .packing import Margins, Piece
+from .program import SOURCE, TARGET, Draft, Operand
+from .sharing import WIDTHS, Abilities, Pass
 
 _DEPTHS = (4, 16)  # slices that a block can take
-BACK = Source(
+WEIGH = Source("weigh.cu", {"WIDTH": WIDTHS})
+OBLIQUE_FORWARD = Source(
+    "oblique/footprint_forward.cu", {"WIDTH": WIDTHS}, {"ROWS": 4, "COLUMNS": 4}
+)
+OBLIQUE_BACK = Source("oblique/footprint_back.cu", {"WIDTH": WIDTHS})
+UPRIGHT_BACK = Source(
     "upright/footprint_back.cu",
     {"WIDTH": WIDTHS, "SLICES": _DEPTHS},
     {"BLOCKS": {1: 4, 2: 3, 4: 2}},
@@ -25,16 +35,27 @@ _STEEPEST = 0.24  # `Footprint::NEGLIGIBLE`, with room for voxels that are just 
 
 
 def is_distant(b: Bounds) -> bool:
-    """Whether the source sees each pixel and each voxel of an upright scan at a small angle."""
-    (p, q), (s, t) = b.column.T[:2], b.scale.T[:2]
-    narrow = b.margin * (s * s + t * t) <= _SMALL * np.abs(p * t - q * s)
-    far = b.margin * np.hypot(s, t) / math.sqrt(2) <= _SMALL * _nearest(b)
-    return bool((narrow & far & (b.bend <= _SMALL)).all())
+    """Whether the source sees each pixel and each voxel at a small angle."""
+    ahead, per_u, per_v = b.direction.transpose(1, 0, 2)
+    normal, steps = np.cross(per_u, per_v), np.linalg.norm(b.direction[:, 1:], axis=-1)
+    # Only its width counts for a pixel that is a line. A parallel beam has zeros on both sides.
+    widest = steps[:, 0] if _is_2d(b) else steps.max(1)
+    distance = np.abs((ahead * normal).sum(1))
+    narrow = b.margin * widest * np.linalg.norm(normal, axis=1) <= _SMALL * distance
+    depth = np.hypot(*b.scale.T[:2]) / math.sqrt(2) + np.abs(b.scale[:, 2]) / 2  # of half a voxel
+    return bool((narrow & (b.margin * depth <= _SMALL * _nearest(b)) & (b.bend <= _SMALL)).all())
+
+
+def _is_2d(b: Bounds) -> bool:
+    """As `Footprint::is_2d`. Only the planar kernels take a row as a line."""
+    return b.panel_shape[0] == 1 and 1 in b.volume_shape
 
 
 def _nearest(b: Bounds) -> np.ndarray:
     """The least scale in the cylinder round the volume."""
-    return b.scale[:, 3] - math.hypot(*b.volume_shape[1:]) / 2 * np.hypot(*b.scale.T[:2])
+    nz, ny, nx = b.volume_shape
+    sideways, up = math.hypot(nx + 1, ny + 1) / 2, (nz + 1) / 2
+    return b.scale[:, 3] - sideways * np.hypot(*b.scale.T[:2]) - up * np.abs(b.scale[:, 2])
 
 
 def _casts_boxes(b: Bounds) -> bool:
@@ -51,12 +72,14 @@ def _casts_boxes(b: Bounds) -> bool:
     return bool((b.margin * np.maximum(*slopes) < _STEEPEST * rise).all())
 
 
-def serves(bounds: Bounds, shared: int) -> bool:
+def serves_obliquely(bounds: Bounds) -> bool:
+    return is_distant(bounds) and not _is_2d(bounds)
+
+
+def serves_upright(bounds: Bounds, shared: int) -> bool:
     """For a scan that is upright."""
-    is_2d = bounds.panel_shape[0] == 1 and 1 in bounds.volume_shape  # so that its row is a line
-    if is_2d or not is_distant(bounds):
-        return False
-    return _casts_boxes(bounds) and _tile(bounds, 1, _DEPTHS[0])[2] <= shared
+    fits = serves_obliquely(bounds) and _casts_boxes(bounds)
+    return fits and _tile(bounds, 1, _DEPTHS[0])[2] <= shared
 
 
 def solid_window(bounds: Bounds, slices: int) -> tuple[int, int]:
@@ -80,19 +103,49 @@ def _abilities(bounds: Bounds, shared: int) -> Abilities:
     return Abilities(costs, tuple(turns for turns in TURNS if turns.width in widths))
 
 
-def to_volume(draft: Draft) -> None:
+def _weighed(draft: Draft, one: Pass) -> Iterator[tuple[Piece, tuple[Operand | np.ndarray, ...]]]:
+    """Packs the projections, and yields each piece with the first arguments of its transpose."""
+    poses, pixels = sharing.poses(draft, one), draft.nv * draft.nu
+    packs, pieces = packing.runs_of_walks(draft, one, one.width * pixels)
+    for piece in pieces:
+        tables, blocks = (
+            (poses, piece.grid, piece.sharing),
+            piece.groups * piece.walks * tiles((pixels, 256)),
+        )
+        draft.launch(
+            WEIGH, "weigh_pixels", blocks, (256,), (SOURCE, packs, *tables), {"WIDTH": one.width}
+        )
+        yield piece, (packs, TARGET, *tables)
+
+
+def backproject_upright(draft: Draft, may_turn: bool) -> None:
     """This model's weights are smooth, so its passes need not be those of its transpose."""
     bounds, most = draft.bounds, draft.limits.shared
-    abilities, pixels = bounds.derived(_abilities, most), draft.nv * draft.nu
-    for one in sharing.passes(draft, draft.items, abilities, oblique.fills_gpu_with_turns(draft)):
+    for one in sharing.passes(draft, draft.items, bounds.derived(_abilities, most), may_turn):
         is_deep = draft.nz > 2 * _DEPTHS[0] and _tile(bounds, one.width, _DEPTHS[1])[2] <= most
         slices, (nx, ny) = _DEPTHS[is_deep], one.sector(draft.nx, draft.ny)
         *sizes, shared = _tile(bounds, one.width, slices)
-        constants, poses = {"WIDTH": one.width, "SLICES": slices}, sharing.poses(draft, one)
-        packs, pieces = packing.runs_of_walks(draft, one, one.width * pixels)
-        for groups, walks, *structs in pieces:
-            copy, blocks = (SOURCE, packs, poses, *structs), groups * walks * tiles((pixels, 256))
-            draft.launch(BACK, "weigh_pixels", blocks, (256,), copy, constants)
-            arguments = packs, TARGET, poses, *structs, *map(np.int32, sizes)
-            blocks = groups * tiles((nx, 16), (ny, 16), (draft.nz, slices))
-            draft.launch(BACK, "footprint_back", blocks, (256,), arguments, constants, shared)
+        constants = {"WIDTH": one.width, "SLICES": slices}
+        for piece, first in _weighed(draft, one):
+            blocks = piece.groups * tiles((nx, 16), (ny, 16), (draft.nz, slices))
+            launch = blocks, (256,), (*first, *map(np.int32, sizes)), constants, shared
+            draft.launch(UPRIGHT_BACK, "footprint_back", *launch)
+
+
+def backproject_obliquely(draft: Draft, one: Pass) -> None:
+    nx, ny = one.sector(draft.nx, draft.ny)
+    for piece, arguments in _weighed(draft, one):
+        blocks = piece.groups * tiles((nx, 8), (ny, 8), (draft.nz, 4))
+        draft.launch(
+            OBLIQUE_BACK, "footprint_oblique", blocks, (256,), arguments, {"WIDTH": one.width}
+        )
+
+
+def project_obliquely(draft: Draft, one: Pass) -> None:
+    rows, columns = (OBLIQUE_FORWARD.tile()[name] for name in ("ROWS", "COLUMNS"))
+    lanes, poses = min(8, power_of_two(tiles((draft.nv, rows)))), sharing.poses(draft, one)
+    blocks = tiles((draft.nv, rows * lanes), (draft.nu, columns * 64 // lanes), (one.walks, 2))
+    for packs, piece, pitch in packing.slabs(draft, one, Margins(0, 0)):
+        arguments = packs, TARGET, poses, piece.grid, piece.sharing, pitch
+        launch = piece.groups * blocks, (lanes, 64 // lanes, 2), arguments, {"WIDTH": one.width}
+        draft.launch(OBLIQUE_FORWARD, "footprint_forward", *launch)

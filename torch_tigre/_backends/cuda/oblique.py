@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ..._models import FDK, INTERPOLATED, JOSEPH, RAY_MODELS, SIDDON, Model
+from ..._models import FDK, FOOTPRINT, INTERPOLATED, JOSEPH, RAY_MODELS, SIDDON, Model
 from ..._nvrtc.sources import Constants, Source
 from ..symmetry import TURNS
-from . import packing, sharing
+from . import footprint, packing, sharing
 from .bounds import Bounds, is_upright, window
 from .call import Size, power_of_two, tiles
 from .packing import Margins
@@ -51,7 +51,9 @@ _FARTHEST_SOURCE = 1e4
 
 
 def serves(bounds: Bounds, model: Model, shared: int) -> bool:
-    if not model.follows_rays:
+    if model is FOOTPRINT:
+        return footprint.serves_obliquely(bounds)
+    if model is FDK:
         return _voxel_tile(bounds, 1, _DEPTHS[1][0])[2] <= shared
     usable = source_is_near(bounds, model) and is_compact(bounds.volume_shape)
     # A shadow may be taken in bands, but the fewer rows they have, the more work is wasted.
@@ -113,19 +115,24 @@ def _passes(draft: Draft) -> tuple[Pass, ...]:
 
 
 def to_projections(draft: Draft) -> None:
+    by_voxel = {FDK: _project_voxels, FOOTPRINT: footprint.project_obliquely}
     for one in _passes(draft):
-        (project_rays if draft.model.follows_rays else _project_voxels)(draft, one)
+        by_voxel.get(draft.model, project_rays)(draft, one)
 
 
 def to_volume(draft: Draft) -> None:
-    if not draft.model.follows_rays:
+    if draft.model is FDK:
         return backproject_voxels(draft)
     for one in _passes(draft):
-        _backproject_rays(draft, one)
+        (_backproject_rays if draft.model.follows_rays else footprint.backproject_obliquely)(
+            draft, one
+        )
 
 
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
-    return [] if to_volume else [RAY_MARGINS.workspace(size, 2 if model is INTERPOLATED else 1)]
+    if to_volume:
+        return [packing.packs_of_band(size)] if model is FOOTPRINT else []
+    return [RAY_MARGINS.workspace(size, 2 if model is INTERPOLATED else 1)]
 
 
 def project_rays(draft: Draft, one: Pass) -> None:

@@ -70,6 +70,11 @@ def most_room(size: Size) -> int:
     return max(int(_SHARE * (size.slab + size.band)), _LEAST_ROOM)
 
 
+def packs_of_band(size: Size) -> int:
+    """A bound on the floats in a copy of a part's projections."""
+    return size.band // size.items * most_lanes(size.items)
+
+
 def has_room_for_turns(draft: Draft, margins: Margins) -> bool:
     thinnest = margins.pitch(min(draft.nz, _THINNEST))
     return max(WIDTHS) * margins.columns(draft.ny, draft.nx) * thinnest <= room(draft)

@@ -36,13 +36,12 @@ VOXEL_FORWARD = Source(
     {"MODEL": (FDK, FOOTPRINT), "WIDTH": WIDTHS, "RAYS": _RAYS},
     {
         "COLUMNS": 2,
-        "VIEWS": {1: 4, 2: 4, 4: 4},
-        "SWEEP": {1: 4, 2: 8, 4: 8},
+        "VIEWS": 2,
+        "SWEEP": 16,
         "SPAN": 4,
-        "WINDOW": 3,
-        "TRY": 0,
-        "STRETCH": 32,
-        "BLOCKS": 3,
+        "NEAR": 2,
+        "UNROLL": 2,
+        "BLOCKS": {1: 3, 2: 3, 4: 2},
     },
     lambda constants: constants["RAYS"] in _VOXEL_RAYS[constants["WIDTH"]],
 )
@@ -60,7 +59,7 @@ SLIT = Source(
 
 _ABILITIES = Abilities(((1, 1.0), (2, 1.3), (4, 2.0)), TURNS)
 _RAY_MARGINS = Margins(0, 2, multiple=4)
-_VOXEL_MARGINS = {FDK: Margins(0, 0), FOOTPRINT: Margins(0, 1)}
+_VOXEL_MARGINS = {FDK: Margins(0, 0), FOOTPRINT: Margins(0, 2)}
 _SLIT_SUMS = 1024  # floats of shared memory for each warp of upright/slit.cu
 _WARPS = 4  # for each processor, which a launch needs if turns are to repay their loss of threads
 
@@ -72,7 +71,7 @@ def serves(bounds: Bounds, model: Model, shared: int) -> bool:
     if not is_upright(bounds, model):
         return False
     if model is FOOTPRINT:
-        return footprint.serves(bounds, shared)
+        return footprint.serves_upright(bounds, shared)
     if model is FDK:
         return oblique.serves(bounds, model, shared)
     if bounds.parallel or not oblique.source_is_near(bounds, model):
@@ -157,7 +156,7 @@ def to_projections(draft: Draft) -> None:
 
 def to_volume(draft: Draft) -> None:
     if draft.model is FOOTPRINT:
-        return footprint.to_volume(draft)
+        return footprint.backproject_upright(draft, oblique.fills_gpu_with_turns(draft))
     if draft.model is FDK:
         return oblique.backproject_voxels(draft)
     for one in _passes(draft):
@@ -166,8 +165,7 @@ def to_volume(draft: Draft) -> None:
 
 def workspace(model: Model, to_volume: bool, size: Size) -> list[int]:
     if to_volume:
-        packs = size.band // size.items * sharing.most_lanes(size.items)
-        return [] if model is FDK else [packs]
+        return [] if model is FDK else [packing.packs_of_band(size)]
     return [max(_RAY_MARGINS.workspace(size), oblique.RAY_MARGINS.workspace(size))]
 
 
