@@ -20,6 +20,7 @@ nav:
       - Data that do not fit: data.md
       - Solvers as layers: layers.md
       - Simulation: simulation.md
+      - Clinical recipes: clinical.md
       - Large scans: large-scans.md
       - Training and several GPUs: training.md
       - One scan on several ranks: distributed.md
