@@ -86,7 +86,7 @@ def scan_and_reconstruct(hu, A, photons, electronic):
 def plot(volumes, affine, path):
     """The middle slices across the array's third and second axes."""
     dx, dy, dz = np.linalg.norm(affine[:3, :3], axis=0)
-    nx, ny, nz = volumes["Input"].shape
+    _, ny, nz = volumes["Input"].shape
     figure, axes = plt.subplots(
         2, 3, figsize=(8.4, 3.8), layout="constrained", height_ratios=(ny * dy, nz * dz)
     )
