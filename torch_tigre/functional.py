@@ -58,8 +58,9 @@ def Ax(
         geo: a `Geometry`, any object with TIGRE's attributes, or a `VectorGeometry`.
         angles: radians, as (views,), or (views, 3) for ZYZ Euler angles. For a batch of scans,
             (..., views, 1) or (..., views, 3). None with vectors.
-        projection_type: "Siddon" (exact, for constant voxels), "interpolated" (trilinear samples)
-            or "Joseph" (one bilinear sample a slab).
+        projection_type: "Siddon" (exact for constant voxels), "interpolated" (trilinear samples),
+            "Joseph" (one bilinear sample a slab), or "footprint" (voxels have volume, and pixels
+            have area).
         gpuids: where NumPy data is computed: on the first GPU listed, or for `[]` on the CPU.
         compute_on: a device, such as "cuda", on which to compute data that stays on the host,
             piece by piece. NumPy data that does not fit on its GPU is computed so unasked.

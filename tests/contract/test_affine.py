@@ -7,7 +7,7 @@ import pytest
 import reference
 import torch
 from harness import COPIES, FAMILIES, assert_same, both_ways
-from scans import FEW_VIEWS, OPERATORS, RAY_MODELS, cone, error, operators, tiny, turn
+from scans import FEW_VIEWS, OPERATORS, PROJECTION_TYPES, cone, error, operators, tiny, turn
 from scipy.spatial.transform import Rotation
 
 import torch_tigre as tt
@@ -212,7 +212,7 @@ def test_moving_the_object_multiplies_its_affine(scanner, grid, device):
             assert error(operator(x), operators(B)[name][0](x)) < 1e-9, name
 
 
-@pytest.mark.parametrize("model", RAY_MODELS)
+@pytest.mark.parametrize("model", PROJECTION_TYPES)
 def test_vectors_and_rays_have_their_derivatives_in_the_world(model, device):
     geo = placed("sheared, left-handed")
     x = torch.randn(3, 4, 5, dtype=torch.float64).to(device)

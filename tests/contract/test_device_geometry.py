@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from harness import COPIES, FAMILIES, assert_same, both_ways, saved_and_loaded
-from scans import OPERATORS, RAY_MODELS, cone, error, operators, quietly, turn
+from scans import OPERATORS, PROJECTION_TYPES, cone, error, operators, quietly, turn
 from scipy.spatial.transform import Rotation
 
 import torch_tigre as tt
@@ -81,7 +81,7 @@ STEPS = {
     "Ax and fdk": (lambda a: through(tt.fdk, scanner(), a), TWO_SCANS),
     **{
         model: (lambda a, m=model: there_and_back(tt.Projector(scanner(), a, m)), TWO_SCANS)
-        for model in RAY_MODELS
+        for model in PROJECTION_TYPES
     },
     "a new Projector": (each_step(lambda a: filtered(tt.Projector(scanner(), a))), ANGLES),
     "Euler angles": (
@@ -271,7 +271,7 @@ def spoilt_vectors(fault):
     return vectors.values()
 
 
-@pytest.mark.parametrize("model", RAY_MODELS)
+@pytest.mark.parametrize("model", PROJECTION_TYPES)
 @pytest.mark.parametrize("fault", BAD_VIEWS)
 def test_a_bad_view_is_nan_and_spoils_no_other(fault, model, unchecked):
     x = torch.rand(3, *SHAPE)
@@ -337,7 +337,7 @@ def test_a_bad_pose_gives_nan_and_spoils_no_other_gradient(matrix, unchecked):
     assert slopes[1].isnan().any()
 
 
-@pytest.mark.parametrize("model", RAY_MODELS)
+@pytest.mark.parametrize("model", PROJECTION_TYPES)
 def test_a_bad_ray_is_nan_and_spoils_no_other(model, dtype, unchecked):
     def integrals(x, origins, directions):
         return tt.project_rays(x, origins, directions, scanner(), model)
@@ -434,7 +434,7 @@ def peak_bytes(function):
 
 
 @GPU
-@pytest.mark.parametrize("model", RAY_MODELS)
+@pytest.mark.parametrize("model", PROJECTION_TYPES)
 @pytest.mark.parametrize("motion", ["angle", "pose"])
 @pytest.mark.parametrize("pixels", [16, 200])
 def test_a_radiograph_of_a_large_volume_copies_it_for_many_rays_at_most(
@@ -461,7 +461,7 @@ def test_a_radiograph_of_a_large_volume_copies_it_for_many_rays_at_most(
 
 
 @GPU
-@pytest.mark.parametrize("model", RAY_MODELS)
+@pytest.mark.parametrize("model", PROJECTION_TYPES)
 @pytest.mark.parametrize("count", [64, 30_000])
 def test_a_list_of_rays_never_copies_a_large_volume(count, model, large_volume):
     origins = 200 * torch.randn(count, 3)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from harness import CALLS, FAMILIES, assert_same
-from scans import ANYWHERE, RAY_MODELS, TABLE, cone, error, operators, quietly, tiny, turn
+from scans import ANYWHERE, PROJECTION_TYPES, TABLE, cone, error, operators, quietly, tiny, turn
 from scipy.spatial.transform import Rotation
 from torch import func
 from torch.autograd import forward_ad
@@ -178,7 +178,7 @@ def test_the_datas_derivative_can_be_differentiated_by_the_geometry(outer, inner
     assert error(outer(inner(product, 0), 1)(one, shift), want) < 1e-5
 
 
-@pytest.mark.parametrize("model", RAY_MODELS)
+@pytest.mark.parametrize("model", PROJECTION_TYPES)
 def test_gauss_newton_registers_a_volume_to_two_radiographs(model, device):
     geo = cone(DSO=60, DSD=110, nVoxel=14, nDetector=(20, 20), dDetector=1.5)
     grid = torch.stack(torch.meshgrid(*[torch.arange(14.0) - 6.5] * 3, indexing="ij"), -1).double()
@@ -243,7 +243,7 @@ def test_two_motions_in_turn_are_their_product(device):
     assert error(got, tt.Ax(x, BASE.moved(matrix=first @ second))) < 1e-9
 
 
-@pytest.mark.parametrize("model", RAY_MODELS)
+@pytest.mark.parametrize("model", PROJECTION_TYPES)
 def test_each_entry_of_a_matrix_has_its_derivative(model, device):
     x = torch.randn(3, 4, 5, dtype=torch.float64).to(device)
     matrix = matrix_of(*torch.randn(2, 3, dtype=torch.float64) / 3).to(device)

@@ -7,14 +7,14 @@ import io
 import numpy as np
 import pytest
 import torch
-from scans import RAY_MODELS, TABLE, cone, error, fan, quietly, tiny, turn
+from scans import PROJECTION_TYPES, TABLE, cone, error, fan, quietly, tiny, turn
 from torch.autograd import forward_ad
 
 import torch_tigre as tt
 
 FIELDS = ("angles", "DSO", "DSD", "COR", "offOrigin", "offDetector", "rotDetector")
 CALLS = {
-    **{model: functools.partial(tt.Ax, projection_type=model) for model in RAY_MODELS},
+    **{model: functools.partial(tt.Ax, projection_type=model) for model in PROJECTION_TYPES},
     "matched": lambda *a: tt.Atb(*a, "matched"),
     "Atb": tt.Atb,
     "fdk": quietly(tt.fdk),
@@ -43,7 +43,7 @@ def loss_of(call, geo, angles, device, dtype=torch.float64):
     with torch.no_grad():
         A = tt.Projector(geo, angles)
     shapes = A.domain_shape, A.range_shape
-    shapes = shapes[:: 1 if call in RAY_MODELS else -1]
+    shapes = shapes[:: 1 if call in PROJECTION_TYPES else -1]
     generator = torch.Generator().manual_seed(0)
     x, weight = (torch.randn(2, *shape, generator=generator).to(device, dtype) for shape in shapes)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from scans import ANYWHERE, RAY_MODELS, TABLE, cone, error, fan, turn
+from scans import ANYWHERE, PROJECTION_TYPES, TABLE, cone, error, fan, turn
 
 import torch_tigre as tt
 from torch_tigre._backends import cpu, cuda
@@ -14,7 +14,7 @@ from torch_tigre._geometry.reading import read_scan
 from torch_tigre._models import MODELS
 
 
-@pytest.mark.parametrize("model", RAY_MODELS)
+@pytest.mark.parametrize("model", PROJECTION_TYPES)
 def test_methods_are_the_functions(model, device):
     geo, angles = TABLE["offsets"]
     A = tt.Projector(geo, angles, model)

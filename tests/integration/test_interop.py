@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import reference
 import torch
-from scans import ANYWHERE, RAY_MODELS, TABLE, error, fan, tiny, turn
+from scans import ANYWHERE, PROJECTION_TYPES, TABLE, error, fan, tiny, turn
 from scipy.sparse import linalg
 
 import torch_tigre as tt
@@ -91,7 +91,7 @@ def test_physics_is_the_matrix(dinv, scan, normalize, device):
         assert error(rows(got), want) < 2e-5
 
 
-@pytest.mark.parametrize("model", RAY_MODELS)
+@pytest.mark.parametrize("model", PROJECTION_TYPES)
 @pytest.mark.parametrize("scan", ["fan", "cone"])
 def test_deepinv_finds_the_adjoint_exact(dinv, scan, model, device, dtype):
     physics = to_deepinv(tt.Projector(*TABLE[scan], model))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from scans import OPERATORS, RAY_MODELS, cone, error, fan, turn
+from scans import OPERATORS, PROJECTION_TYPES, cone, error, fan, turn
 
 import torch_tigre as tt
 
@@ -126,5 +126,5 @@ FAMILIES = {
 }
 CALLS = [
     *((name, "Siddon") for name in OPERATORS),
-    *((name, model) for name in ("A", "A.T") for model in RAY_MODELS[1:]),
+    *((name, model) for name in ("A", "A.T") for model in PROJECTION_TYPES[1:]),
 ]

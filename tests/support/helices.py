@@ -49,7 +49,7 @@ def with_flying_spot(geo, pitch, views=240):
     """The source alone jumps sideways from view to view, and up and outwards from pair to pair."""
     aside = np.array([1, -1, 1, -1]) * geo.dDetector[1] / 4 * DSO / (DSD - DSO)
     up = np.array([1, 1, -1, -1]) * geo.dDetector[0] / 4 * DSO / (DSD - DSO)
-    out = up / np.tan(np.deg2rad(7))  # along the anode
+    out = up / np.tan(np.deg2rad(7)) * geo.DSO / DSO  # along the anode, and less on a small scanner
     jumps = {"COR": aside, "DSO": out, "DSD": out, "offOrigin": np.outer(-up, (1, 0, 0))}
     return by_offsets(geo, pitch, views, offDetector=np.c_[-up, -aside], **jumps)
 

@@ -12,6 +12,7 @@ from torch_tigre import _models
 from torch_tigre.errors import ScanWarning
 
 RAY_MODELS = tuple(model.name for model in _models.RAY_MODELS)
+PROJECTION_TYPES = _models.PROJECTION_TYPES
 MODELS = tuple(_models.MODELS)
 METHODS = [name for name in tt.algorithms.__all__ if name not in ("fdk", "fbp", "prox")]
 KRYLOV = ["cgls", "lsqr", "lsmr"]

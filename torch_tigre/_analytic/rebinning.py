@@ -76,8 +76,8 @@ class _Tables:
             slope = (at.last_v - at.first_v) / wedge.rows
             self.rows = [at.first_v + slope / 2, slope]
 
-        # A flying focal spot may put a column's angles a little out of order. The first view that is
-        # beyond an angle, and the one before it, still lie on either side.
+        # A flying focal spot may put a column's angles a little out of order. The first view that
+        # is beyond an angle, and the one before it, still lie on either side.
         wanted = as_tensor(wedge.angles, terms.device)[made]
         rising = at.angle.detach().T.contiguous().cummax(-1).values
         after = torch.searchsorted(rising, wanted.repeat(wedge.columns, 1), right=True)

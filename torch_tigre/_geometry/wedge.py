@@ -77,9 +77,13 @@ class Wedge:
 
     @functools.cached_property
     def angles(self) -> np.ndarray:
-        """Of its views, which are those that the scan has every column of."""
-        first, step = self._reaches[1][0], math.pi / self.half_turn
-        return first + step * np.arange((self._reaches[0][-1] - first) / step + 1e-6)
+        """Of its views, which are those that the scan has every column of.
+
+        They are centred, so that a scan in reverse has the same.
+        """
+        first, last, step = self._reaches[1][0], self._reaches[0][-1], math.pi / self.half_turn
+        count = max(math.floor((last - first) / step + 1e-6) + 1, 0)
+        return (first + last) / 2 + step * (np.arange(count) - (count - 1) / 2)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -185,7 +189,7 @@ class Wedge:
         return slice(*map(int, np.searchsorted(self.angles, ends + np.array([-fan, fan]))))
 
     def terms(self, vectors: Numbers) -> Numbers:
-        """(views, 16): all that `places` needs of each of the scan's views, from an array or a tensor.
+        """(views, 16): what `places` needs of each of the scan's views, as an array or a tensor.
 
         Those are the source's angle and radius, a curved panel's bend and lift, and three functions
         of the helix's coordinates. A point lands at the first two over the third, on a flat panel.

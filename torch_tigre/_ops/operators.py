@@ -15,8 +15,9 @@ from .._core.arrays import as_computed
 from .._core.scan import Scan
 from .._execution import Operator
 from .._execution.placement import Placement, for_data
-from .._models import MODELS, PROJECTION_TYPES
-from ..errors import flag, one_of
+from .._geometry.moire import moire_warnings
+from .._models import FOOTPRINT, MODELS, PROJECTION_TYPES
+from ..errors import flag, one_of, warn
 from . import broadcasting, circular, helical
 from .filtering import Filtering
 
@@ -26,6 +27,7 @@ def project(
 ) -> torch.Tensor:
     placement = for_data(placement, volume)
     volume = checked_volumes(volume, scan.volume_shape, placement)
+    _check_suitability(scan, model)
     return broadcasting.apply(volume, scan, Operator.of(MODELS[model], None, placement), False)
 
 
@@ -34,7 +36,14 @@ def backproject(
 ) -> torch.Tensor:
     placement = for_data(placement, projections)
     projections = checked_projections(projections, scan.projection_shape, placement)
+    _check_suitability(scan, model)
     return broadcasting.apply(projections, scan, Operator.of(MODELS[model], None, placement), True)
+
+
+def _check_suitability(scan: Scan, model: str) -> None:
+    if model == FOOTPRINT.name and scan.is_fixed:
+        for message in scan.derived(moire_warnings):
+            warn(message)
 
 
 def reconstruct(

@@ -109,9 +109,8 @@ def preset(
 
         def run(A: System, y: torch.Tensor) -> Any:
             A, init = padding.grown(A, y.device) if pads else A, options["init"]
-            if str(options.get("backprojection_type", "matched")).lower() == "matched" and (
-                survey := A.survey(may_wait=False)
-            ):
+            is_matched = str(options.get("backprojection_type", "matched")).lower() == "matched"
+            if is_matched and A.has_thin_rays and (survey := A.survey(may_wait=False)):
                 survey.check_sampling()
             if init is not None and not isinstance(init, str):
                 init = problem.image("init", init, y)

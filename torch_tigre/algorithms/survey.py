@@ -81,8 +81,7 @@ class Survey:
             warn(
                 f"The rays are {self.spacing:.2g} voxels apart at the rotation axis, so a "
                 "method that uses the exact transpose leaves a pattern in the image. Use larger "
-                "voxels, or a method that backprojects by voxel, such as ossart with its default "
-                "backprojection_type."
+                "voxels, or a Projector with projection_type='footprint', whose pixels have area."
             )
 
     @functools.cached_property

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 
 from .._core.scan import Scan
+from .._models import MODELS
+from .._ops.operators import projection_model
 from ..projector import Projector
 from . import items
 from .protocol import OnThreeAxes
@@ -83,6 +85,12 @@ class System:
     def survey(self, may_wait: bool = True) -> Survey | None:
         """None if the geometry is unknown, or out of reach."""
         return None if self.projector is None else Survey.of(self.scan(), may_wait)
+
+    @property
+    def has_thin_rays(self) -> bool:
+        """Whether it is a projector that takes each pixel for a point."""
+        model = self.projector and MODELS[projection_model(self.projector.projection_type)]
+        return bool(model and model.follows_rays)
 
     @property
     def voxel_size(self) -> float:

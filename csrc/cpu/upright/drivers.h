@@ -8,6 +8,7 @@
 
 #include "../../shadow.h"
 #include "../job.h"
+#include "footprint.h"
 #include "models.h"
 
 namespace tt {

@@ -5,14 +5,18 @@ import math
 import numpy as np
 
 from ..._core.scan import Scan
-from ..._models import FDK, JOSEPH, SIDDON, Model
+from ..._models import FDK, FOOTPRINT, JOSEPH, SIDDON, Model
 from .. import tables
+from ..cuda import bounds, footprint
 
 _MODELS = SIDDON, JOSEPH, FDK  # those of csrc/cpu/upright/models.h
 
 
 def serves(scan: Scan, model: Model) -> bool:
     """Whether every panel's columns are parallel to z, and the model's other needs are met."""
+    if model is FOOTPRINT:  # csrc/cpu/upright/footprint.h needs what the GPU's kernels do
+        own = scan.derived(bounds.Bounds, 1.0)
+        return bounds.is_upright(own, model) and footprint.casts_boxes(own)
     if model not in _MODELS:
         return False
     poses = _poses(scan)
@@ -48,6 +52,8 @@ def is_mirrored(scan: Scan, model: Model) -> bool:
 
     The upper rows then see the upper slices alone, and one walk can serve both halves.
     """
+    if model is FOOTPRINT:  # whose voxels may reach more than a row across the middle
+        return False
     poses, nz, nv = _poses(scan), scan.volume_shape[0], scan.panel_shape[0]
     origin, direction = (field[..., 2] for field in _fields(poses))
     middle = nz % 2 / 2

@@ -58,8 +58,10 @@ def _nearest(b: Bounds) -> np.ndarray:
     return b.scale[:, 3] - sideways * np.hypot(*b.scale.T[:2]) - up * np.abs(b.scale[:, 2])
 
 
-def _casts_boxes(b: Bounds) -> bool:
-    """Whether the rows rise with z, and the rays are so level that a voxel casts a box on them."""
+def casts_boxes(b: Bounds) -> bool:
+    """Whether an upright scan's rows rise with z, and its distant source casts boxes on them."""
+    if not serves_obliquely(b):
+        return False
     nv, rise = b.panel_shape[0], b.row[:, 2]
     beyond = rise / _nearest(b)  # the most rows that a voxel spans
     edges = -1 - beyond, nv + beyond
@@ -78,8 +80,7 @@ def serves_obliquely(bounds: Bounds) -> bool:
 
 def serves_upright(bounds: Bounds, shared: int) -> bool:
     """For a scan that is upright."""
-    fits = serves_obliquely(bounds) and _casts_boxes(bounds)
-    return fits and _tile(bounds, 1, _DEPTHS[0])[2] <= shared
+    return casts_boxes(bounds) and _tile(bounds, 1, _DEPTHS[0])[2] <= shared
 
 
 def solid_window(bounds: Bounds, slices: int) -> tuple[int, int]:
