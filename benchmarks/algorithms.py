@@ -55,12 +55,13 @@ def reference_scan(size, pixels):
 
 def results(args, device):
     geo, angles, phantom = reference_scan(args.size, args.pixels)
-    proj = tt.Ax(phantom, geo, angles)
+    A = tt.Projector(geo, angles, args.model)
+    proj, scan = A(phantom), (geo, angles) if args.model == "Siddon" else (A,)
     for name in args.methods or RUNS:
         options, seconds, error = RUNS[name]
         if args.matched and name != "cgls":
             options = options | {"backprojection_type": "matched"}
-        call = partial(getattr(algorithms, name), proj, geo, angles, verbose=False, **options)
+        call = partial(getattr(algorithms, name), proj, *scan, verbose=False, **options)
         images = []
         first = wall_time(lambda call=call, images=images: images.append(call()), device)
         miss = np.square(images.pop() - phantom).sum(dtype=float)
@@ -86,13 +87,14 @@ def main():
     parser.add_argument("--size", type=int, default=SIZE, help="voxels a side")
     parser.add_argument("--pixels", type=int, help="a side; by default twice the size")
     parser.add_argument("--matched", action="store_true", help="always use the exact transpose")
+    parser.add_argument("--model", default="Siddon", help="for the data and for the methods")
     parser.add_argument("--once", action="store_true", help="time one cold call, for slow devices")
     parser.add_argument("--json", type=Path, default="benchmark-algorithms.json")
     args = parser.parse_args()
     if unknown := set(args.methods) - set(RUNS):
         parser.error(f"methods must be among {', '.join(RUNS)}; got {sorted(unknown)}")
     args.pixels = args.pixels or 2 * args.size
-    args.full = (args.size, args.pixels) == (SIZE, 2 * SIZE)
+    args.full = (args.size, args.pixels) == (SIZE, 2 * SIZE) and args.model == "Siddon"
 
     device = default_device().type
     threads = f"{torch.get_num_threads()} CPU threads"

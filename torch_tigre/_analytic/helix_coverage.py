@@ -1,5 +1,6 @@
 """What a helix covers: its field of view, and the warnings about the rest."""
 
+import functools
 import math
 
 import numpy as np
@@ -26,17 +27,16 @@ def _covered(wedge: Wedge, x: Numbers, y: Numbers) -> tuple[Numbers, Numbers]:
     rows, middle = wedge.reach / OVERLAP, (wedge.rows - 1) / 2 - wedge.level
     bounds = []
     for side in -1, 1:  # below, and then above
-        angles, least = wedge.angles[:: -1 if side * own.climb > 0 else 1], None
+        angles, ends = wedge.angles[:: -1 if side * own.climb > 0 else 1], []
         for first in np.unique(np.linspace(0, half - 1, _DIRECTIONS).round().astype(int)):
-            furthest = None
+            edges = []
             for angle in angles[first : 2 * half : half].tolist():
                 cosine, sine = math.cos(angle), math.sin(angle)
                 fan = wedge.fan_angle(y * cosine - x * sine)
                 height = wedge.row_height(fan, -x * cosine - y * sine)
-                edge = side * own.climb * (angle + fan) + (rows + side * middle) * height
-                furthest = edge if furthest is None else xp.maximum(furthest, edge)
-            least = furthest if least is None else xp.minimum(least, furthest)
-        bounds.append(side * least)
+                edges.append(side * own.climb * (angle + fan) + (rows + side * middle) * height)
+            ends = [functools.reduce(xp.minimum, ends, functools.reduce(xp.maximum, edges))]
+        bounds.append(side * ends[0])
     return bounds[0], bounds[1]
 
 

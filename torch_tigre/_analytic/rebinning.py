@@ -24,7 +24,7 @@ class _Blend(NamedTuple):
     """A linear interpolation along one axis. Its tensors broadcast against the result."""
 
     axis: int
-    count: int  # of the source along that axis
+    length: int  # of the source along that axis
     indices: Sequence[torch.Tensor]  # of the two neighbours
     share: torch.Tensor  # of the second
     present: Sequence[torch.Tensor] = ()  # whether each is there, unless all are
@@ -55,7 +55,7 @@ class _Blend(NamedTuple):
         return torch.addcmul(low * first, high, second)
 
     def transposed(self, source: torch.Tensor) -> torch.Tensor:
-        result = source.new_zeros(self._shape(source, self.count))
+        result = source.new_zeros(self._shape(source, self.length))
         for index, weight in zip(self.indices, self._weights(), strict=True):
             result.scatter_add_(self.axis, index.expand(source.shape), source * weight)
         return result

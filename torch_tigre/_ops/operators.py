@@ -69,7 +69,7 @@ def reconstruct(
     if not scan.batch_shape:
         return helical.reconstructed(projections, scan, placement, how, mask)
     settings = placement, window, cutoff, parker, dowang, pad, mask
-    return helical.each_scan(projections, scan, lambda *pair: reconstruct(*pair, *settings))
+    return helical.each_scan(projections, scan, lambda y, one: reconstruct(y, one, *settings))
 
 
 def fdk_filter(
@@ -94,7 +94,7 @@ def fdk_filter(
     if not scan.batch_shape:
         return helical.filtered(projections, scan, how).contiguous()
     settings = placement, window, cutoff, parker, dowang, pad
-    return helical.each_scan(projections, scan, lambda *pair: fdk_filter(*pair, *settings))
+    return helical.each_scan(projections, scan, lambda y, one: fdk_filter(y, one, *settings))
 
 
 def fdk_backproject(
@@ -117,7 +117,7 @@ def fdk_backproject(
         rows = _checked_rows(rows, known_wedge(helical.ordered(scan)).shape, placement)
         return helical.backprojected(rows, scan, placement, mask)
     settings = placement, parker, dowang, mask
-    return helical.each_scan(rows, scan, lambda *pair: fdk_backproject(*pair, *settings))
+    return helical.each_scan(rows, scan, lambda y, one: fdk_backproject(y, one, *settings))
 
 
 FDK_OPERATORS = reconstruct, fdk_filter, fdk_backproject  # they need a scan with its rotation axis
