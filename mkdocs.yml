@@ -16,6 +16,7 @@ nav:
       - A geometry for each item: batches.md
       - Lists of rays: rays.md
       - FDK: fdk.md
+      - Helical scans: helix.md
       - Algorithms: algorithms.md
       - Data that do not fit: data.md
       - Solvers as layers: layers.md

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX sig
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_ctrl_c_stops_every_kind_of_call(threads):
-    assert "interrupted 17 calls" in run_python(PROGRAMS / "interrupted_calls.py", threads)
+    assert "interrupted 20 calls" in run_python(PROGRAMS / "interrupted_calls.py", threads)
 
 
 def test_a_handler_that_raises_nothing_leaves_the_result_alone():

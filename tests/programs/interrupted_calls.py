@@ -14,13 +14,15 @@ import torch
 
 import torch_tigre as tt
 from torch_tigre import _backends as backends
+from torch_tigre._backends import wedge
 from torch_tigre._core.scan import Scan
 from torch_tigre._geometry.reading import read_scan
+from torch_tigre._geometry.wedge import wedge_of
 from torch_tigre._models import FDK, INTERPOLATED, SIDDON, Model
 
 THREADS = int(sys.argv[1])
-CPU_BACK_END = str(Path(backends.__file__).parent / "cpu")
-DRIVERS_CALLERS = "apply", "pose_gradient", "pose_tangent", "_run_rays"
+BACK_ENDS = str(Path(backends.__file__).parent)
+DRIVERS_CALLERS = "apply", "pose_gradient", "pose_tangent", "_run_rays", "_on_cpu"
 
 
 def calls_of(model: Model, pixels: int, views: int) -> dict[str, Callable[[], object]]:
@@ -32,9 +34,8 @@ def calls_of(model: Model, pixels: int, views: int) -> dict[str, Callable[[], ob
         "back": lambda: backends.run(scan, model, True, y, torch.empty_like(x)),
         "gradient": lambda: backends.pose_gradient(scan, model, x, y),
         "tangent back": lambda: tangent(scan, model, True, y, rates, x),
+        "tangent": lambda: tangent(scan, model, False, x, rates, y),
     }
-    if model.follows_rays:
-        calls["tangent"] = lambda: tangent(scan, model, False, x, rates, y)
     return {f"{model.name} {name}": call for name, call in calls.items()}
 
 
@@ -63,6 +64,16 @@ def ray_list_calls() -> dict[str, Callable[[], object]]:
     }
 
 
+def helix_calls() -> dict[str, Callable[[], object]]:
+    helix = tt.trajectories.helix(geometry(64), np.arange(1000) / 80, feed=200)
+    own = wedge_of(read_scan(helix, None))
+    x, q, every = torch.ones(256, 256, 256), torch.ones(own.shape), slice(0, own.shape[0])
+    return {
+        "helix forward": lambda: wedge.run(own, slice(0, 256), every, False, x, q.clone()),
+        "helix back": lambda: wedge.run(own, slice(0, 256), every, True, q, x.clone()),
+    }
+
+
 def press_ctrl_c(times: list[float]) -> None:
     """Wait until the main thread has stayed in one call of a compiled driver for a while."""
     before = None
@@ -88,7 +99,7 @@ def interrupt(name: str, call: Callable[[], object]) -> None:
         stopped = time.process_time()
         place = traceback.extract_tb(error.__traceback__)[-1].filename
     finger.join()
-    assert place.startswith(CPU_BACK_END)
+    assert place.startswith(BACK_ENDS)
     # These are the processor's times, to which other work on the machine adds nothing.
     assert stopped - times[0] < THREADS * 1.0, f"{name} went on for {stopped - times[0]} s"
     time.sleep(0.1)
@@ -99,7 +110,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the backgro
 torch.set_num_threads(THREADS)
 # The interpolated model has the generic drivers, and the other two have those for upright panels.
 CALLS = calls_of(INTERPOLATED, 256, 64) | calls_of(SIDDON, 512, 201) | calls_of(FDK, 4, 8000)
-CALLS |= ray_list_calls()
+CALLS |= ray_list_calls() | helix_calls()
 for case in CALLS.items():
     interrupt(*case)
 print(f"interrupted {len(CALLS)} calls")

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import helices
 import numpy as np
 import pytest
 import torch
@@ -78,6 +79,25 @@ def results_and_gradients(device):
     for scan in SCANS:
         assert_like_one_process(*pair(device, *scan), 1e-12)
     assert_like_one_process(*pair(device, dtype=torch.float32), 1e-4)
+
+
+@check
+def a_helix(device):
+    geo, angles = helices.by_offsets(helices.small(), 0.9, 12)
+    assert_like_one_process(*pair(device, geo, angles), 1e-12)
+    A, _, _, y = pair(device, geo, angles)
+    if A.views != slice(0, len(angles)):
+        with pytest.raises(ValueError, match="cannot share a helix among ranks"):
+            A.fdk_filter(y[:, A.views])
+        with pytest.raises(ValueError, match="pad must be False for a helix"):
+            A.fdk(y[:, A.views], pad=True)
+
+
+@check
+def the_halves_of_fdk(device):
+    A, whole, _, y = pair(device, *SCANS[2])
+    q = A.fdk_filter(y[:, A.views])
+    assert_same([q, A.fdk_backproject(q)], [whole.fdk_filter(y)[:, A.views], whole.fdk(y)], 1e-12)
 
 
 @check

@@ -6,6 +6,7 @@ import math
 import re
 from unittest import mock
 
+import helices
 import numpy as np
 import pytest
 import torch
@@ -17,7 +18,7 @@ from scans import ANYWHERE, cone, fan, quietly, tiny, turn
 import torch_tigre as tt
 from torch_tigre._analytic import redundancy_kernel
 from torch_tigre._analytic.weights import fdk_weights
-from torch_tigre._backends import cuda
+from torch_tigre._backends import cuda, wedge
 from torch_tigre._backends.cuda import generic, planar, sharing, upright
 from torch_tigre._backends.cuda.bounds import bounds_of, window
 from torch_tigre._backends.cuda.call import TRANSPOSE, UNUSABLE, Size
@@ -25,6 +26,7 @@ from torch_tigre._core.scan import Part, Scan
 from torch_tigre._formulas import Deferred
 from torch_tigre._geometry import free_orbit
 from torch_tigre._geometry.reading import read, read_scan, read_volume
+from torch_tigre._geometry.wedge import wedge_of
 from torch_tigre._models import MODELS, RAY_MODELS
 from torch_tigre._nvrtc.sources import Source
 from torch_tigre._ops.ray_list import volume_of
@@ -174,8 +176,7 @@ def check_derivatives(name, model):
         assert launches[-1].arguments[2].shape[1:-1] == scan.vectors.shape[:-1]
         assert math.prod(launches[-1].arguments[2].shape[:-1]) == launches[-1].blocks
         rates = torch.ones(scan.vectors.shape, dtype=torch.float64)
-        # A voxel-driven model has no tangent towards the projections on either device.
-        for to_volume in DIRECTIONS if model.follows_rays else (True,):
+        for to_volume in DIRECTIONS:
             source, target = tensors[::-1] if to_volume else tensors
             more = record(cuda.pose_tangent, afresh(scan), model, to_volume, source, rates, target)
             assert_spoils_last(more, scan, to_volume, target)
@@ -229,9 +230,23 @@ def test_the_launches_for_a_list_of_rays_suit_their_kernels(model):
     assert check_lists_of_rays(model)
 
 
+def check_helices():
+    """As `check_operators`, for a helix's backprojection in an upright and in an oblique volume."""
+    upright_helix, reached = helices.helix(helices.small(), 0.8, 16), set()
+    scans = upright_helix, upright_helix.moved(rotation=(0.3, 0, 0))
+    for geo, dtype, to_volume in itertools.product(scans, DTYPES, DIRECTIONS):
+        own = wedge_of(read_scan(geo, None))
+        tensors = [torch.empty(2, *shape, dtype=dtype) for shape in (geo.nVoxel, own.shape)]
+        block = wedge._Block.of(own, slice(0, geo.nVoxel[0]), slice(0, own.shape[0]))
+        source, target = tensors[::-1] if to_volume else tensors
+        launches = record(wedge._on_gpu, block, 2, to_volume, source, target, limits=GPUS["T4"])
+        reached |= kernels_in(launches)
+    return reached
+
+
 @ANYWHERE
 def test_the_cases_reach_every_kernel_of_every_source():
-    reached = set().union(*map(check_lists_of_rays, RAY_MODELS))
+    reached = check_helices().union(*map(check_lists_of_rays, RAY_MODELS))
     for case in itertools.product(SCANS, MODELS.values()):
         reached |= check_operators(*case) | check_derivatives(*case)
     pattern = r"__global__ void\s+(?:__launch_bounds__[^;{]*?\)\s+)?(\w+)\([^()]*\)\s*\{"

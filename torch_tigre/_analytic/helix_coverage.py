@@ -27,7 +27,8 @@ def _covered(wedge: Wedge, x: Numbers, y: Numbers) -> tuple[Numbers, Numbers]:
     rows, middle = wedge.reach / OVERLAP, (wedge.rows - 1) / 2 - wedge.level
     bounds = []
     for side in -1, 1:  # below, and then above
-        angles, ends = wedge.angles[:: -1 if side * own.climb > 0 else 1], []
+        angles = wedge.angles[:: -1 if side * own.climb > 0 else 1]
+        ends: list[Numbers] = []  # the least so far, once there is one
         for first in np.unique(np.linspace(0, half - 1, _DIRECTIONS).round().astype(int)):
             edges = []
             for angle in angles[first : 2 * half : half].tolist():
