@@ -7,6 +7,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from torch_tigre import _backends as backends
+from torch_tigre._backends import wedge
 from torch_tigre._backends.cuda import packing, sharing
 from torch_tigre._nvrtc import launch
 
@@ -95,6 +96,13 @@ def parts(monkeypatch):
     """The part and the device of each call that reaches a back end."""
     seen, run = [], backends.run
     monkeypatch.setattr(backends, "run", lambda *a: (seen.append((a[5:], a[3].device)), run(*a))[1])
+    helical = wedge.run
+
+    def run_helical(own, slices, views, to_volume, source, target):
+        seen.append(((slices, views), source.device))
+        helical(own, slices, views, to_volume, source, target)
+
+    monkeypatch.setattr(wedge, "run", run_helical)
     return seen
 
 

@@ -74,9 +74,12 @@ struct GeometryDrivers : Job {
         const Long item = task / grid.nv / grid.views, view = task / grid.nv % grid.views;
         for (int u = 0, v = task % grid.nv; u < grid.nu; ++u) {
           worker.check();
-          out[task * grid.nu + u] =
-              T(pixel_tangent<Model>(pose(item, view), rates[grid.first_view(item) + view], grid,
-                                     whole, u, v, voxels_of(in, item)));
+          auto voxel = [&, read = voxels_of(in, item)](Long at) {
+            if (!Model::follows_rays) worker.check();  // as a pixel may see the whole volume
+            return read(at);
+          };
+          out[task * grid.nu + u] = T(pixel_tangent<Model>(
+              pose(item, view), rates[grid.first_view(item) + view], grid, whole, u, v, voxel));
         }
       });
     }

@@ -7,7 +7,17 @@ import pytest
 import reference
 import torch
 from harness import COPIES, FAMILIES, assert_same, both_ways
-from scans import FEW_VIEWS, OPERATORS, PROJECTION_TYPES, cone, error, operators, tiny, turn
+from scans import (
+    FEW_VIEWS,
+    OPERATORS,
+    PROJECTION_TYPES,
+    RAY_MODELS,
+    cone,
+    error,
+    operators,
+    tiny,
+    turn,
+)
 from scipy.spatial.transform import Rotation
 
 import torch_tigre as tt
@@ -225,7 +235,8 @@ def test_vectors_and_rays_have_their_derivatives_in_the_world(model, device):
     def integrals(rays):
         return tt.project_rays(x, *rays, geo, model)
 
-    for function, value in (there_and_back, x.new_full((2, 3), 0.01)), (integrals, rays):
+    cases = [(there_and_back, x.new_full((2, 3), 0.01)), (integrals, rays)]
+    for function, value in cases[: 1 + (model in RAY_MODELS)]:
         direction = torch.randn(value.shape, dtype=x.dtype).to(device)
         want = (function(value + 1e-8 * direction) - function(value - 1e-8 * direction)) / 2e-8
         assert error(torch.func.jvp(function, (value,), (direction,))[1], want) < 1e-5

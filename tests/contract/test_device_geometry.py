@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from harness import COPIES, FAMILIES, assert_same, both_ways, saved_and_loaded
-from scans import OPERATORS, PROJECTION_TYPES, cone, error, operators, quietly, turn
+from scans import OPERATORS, PROJECTION_TYPES, RAY_MODELS, cone, error, operators, quietly, turn
 from scipy.spatial.transform import Rotation
 
 import torch_tigre as tt
@@ -337,7 +337,7 @@ def test_a_bad_pose_gives_nan_and_spoils_no_other_gradient(matrix, unchecked):
     assert slopes[1].isnan().any()
 
 
-@pytest.mark.parametrize("model", PROJECTION_TYPES)
+@pytest.mark.parametrize("model", RAY_MODELS)
 def test_a_bad_ray_is_nan_and_spoils_no_other(model, dtype, unchecked):
     def integrals(x, origins, directions):
         return tt.project_rays(x, origins, directions, scanner(), model)
@@ -461,7 +461,7 @@ def test_a_radiograph_of_a_large_volume_copies_it_for_many_rays_at_most(
 
 
 @GPU
-@pytest.mark.parametrize("model", PROJECTION_TYPES)
+@pytest.mark.parametrize("model", RAY_MODELS)
 @pytest.mark.parametrize("count", [64, 30_000])
 def test_a_list_of_rays_never_copies_a_large_volume(count, model, large_volume):
     origins = 200 * torch.randn(count, 3)

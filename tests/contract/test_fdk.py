@@ -147,7 +147,7 @@ def test_a_small_offset_adds_no_noise(offset, dowang):
 @pytest.mark.parametrize(
     ("geo", "angles", "message"),
     [
-        (cone(offOrigin=np.outer(np.linspace(-4, 4, 12), (1, 0, 0))), turn(12), "helix.*iterative"),
+        (cone(offOrigin=np.outer(np.arange(12) % 2, (8, 0, 0))), turn(12), "travels.*iterative"),
         (cone(), np.stack([turn(12), np.arange(12) % 2 / 9, np.zeros(12)], 1), "varies.*iterative"),
         (cone(DSO=200 + 50 * np.cos(turn(12))), turn(12), "one circle.*iterative"),
         (cone(rotDetector=(1, 0, 0)), turn(12), "rows leave.*iterative"),

@@ -1,5 +1,6 @@
 """`fdk` on helices, against analytic phantoms and a plain reference of its backprojection."""
 
+import dataclasses
 import re
 
 import helices
@@ -12,6 +13,8 @@ from scans import adjoint_gap, changed, error, quietly, transpose_of
 
 import torch_tigre as tt
 from torch_tigre._analytic import rebinning
+from torch_tigre._geometry.reading import read_scan
+from torch_tigre._geometry.wedge import wedge_of
 from torch_tigre.errors import ScanWarning
 from torch_tigre.phantoms import Ellipsoids
 
@@ -227,32 +230,34 @@ def test_a_learned_window_and_padding(device):
     assert abs(padded.mean() / WATER - 1) < 0.02 < 0.05 < abs(plain.mean() / WATER - 1)
 
 
-@pytest.mark.parametrize("field", ["COR", "DSO", "offOrigin", "offDetector", "rotDetector"])
-def test_the_geometry_has_a_gradient(field, device):
-    """It holds the fitted helix still, which moves the result little if the data are smooth."""
-    geo, angles = by_offsets(
-        small(nDetector=(24, 64), dDetector=(0.5, 0.8), rotDetector=(0.02, 0.01, 0.03)), 0.9, 64
-    )
-    places = torch.tensor(reference.voxel_centres(geo).copy()).view(*geo.nVoxel, 3)
-    x, other = (
-        (-(places - c).square().sum(-1) / 12).exp() for c in torch.tensor([[2.0, -1, 0], [3, 1, 1]])
-    )
+@pytest.mark.parametrize("name", ["flying focal spot", "tilted gantry"])
+def test_the_rebinning_has_exact_derivatives_for_the_geometry(name, device):
+    scan = read_scan(*SMALL[name])
+    wedge = dataclasses.replace(wedge_of(scan), moves_columns=True, moves_rows=True)
+    vectors = torch.tensor(scan.vectors, device=device)
+    vectors += 1e-3 * torch.randn_like(vectors)  # so that no ray is on a pixel's centre
+    y, direction = torch.randn(scan.projection_shape).to(vectors), torch.randn_like(vectors)
+    ahead, behind = (rebinning.rebinned(wedge, vectors + s * direction, y) for s in (1e-9, -1e-9))
+    rate = torch.func.jvp(lambda v: rebinning.rebinned(wedge, v, y), (vectors,), (direction,))[1]
+    assert error(rate, (ahead - behind) / 2e-9) < 1e-4
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_the_gradient_for_a_shift_of_the_volume_is_the_image_slope(axis, device):
+    geo, angles = by_offsets(small(nDetector=(24, 64), dDetector=(0.5, 0.8)), 0.9, 64)
     rays, directions = tt.Projector(geo, angles).rays()
-    miss = torch.linalg.cross(rays - torch.tensor([2.0, -1, 0]), directions).square().sum(-1)
+    centre = torch.tensor([2.0, -1, 0])  # of a Gaussian blob
+    miss = torch.linalg.cross(rays - centre, directions).square().sum(-1)
     y = ((12 * np.pi) ** 0.5 * (-miss / 12).exp()).to(device)
+    away = torch.tensor(reference.voxel_centres(geo).copy()).view(*geo.nVoxel, 3) - centre
+    blob = (-away.square().sum(-1) / 12).exp()
+    slope = -away[..., 2 - axis] / 6 * blob
 
-    def loss(value):
-        return (tt.fdk(y, changed(geo, **{field: value}), angles).cpu() * other).sum()
-
-    start = torch.tensor(np.array(getattr(geo, field) if field != "COR" else 0.0, float))
-    direction = torch.ones(start.shape[-1:], dtype=torch.float64) * (
-        0.003 if field == "rotDetector" else 0.2
-    )
-    assert error(tt.fdk(y, changed(geo, **{field: start.requires_grad_()}), angles), x) < 0.03
-    slope = (torch.autograd.grad(loss(start), start)[0] * direction).sum()
-    with torch.no_grad():
-        want = (loss(start + direction) - loss(start - direction)) / 2
-    assert abs(slope - want) < 0.05 * abs(want) + 1e-3 * loss(start.detach())
+    shift = torch.zeros(3, dtype=torch.float64, requires_grad=True)
+    x = tt.fdk(y, changed(geo, offOrigin=torch.tensor(geo.offOrigin) + shift), angles).cpu()
+    assert error(x, blob) < 0.03
+    (gradient,) = torch.autograd.grad(x, shift, slope)
+    assert abs(gradient[axis] / slope.square().sum() - 1) < 0.05
 
 
 def test_the_field_of_view_is_where_the_values_are_right(device):

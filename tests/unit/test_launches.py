@@ -237,7 +237,7 @@ def check_helices():
     for geo, dtype, to_volume in itertools.product(scans, DTYPES, DIRECTIONS):
         own = wedge_of(read_scan(geo, None))
         tensors = [torch.empty(2, *shape, dtype=dtype) for shape in (geo.nVoxel, own.shape)]
-        block = wedge._Block.of(own, slice(0, geo.nVoxel[0]), slice(0, own.shape[0]))
+        block = wedge._Block.of(own, slice(0, int(geo.nVoxel[0])), slice(0, own.shape[0]))
         source, target = tensors[::-1] if to_volume else tensors
         launches = record(wedge._on_gpu, block, 2, to_volume, source, target, limits=GPUS["T4"])
         reached |= kernels_in(launches)

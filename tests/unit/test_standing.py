@@ -94,7 +94,7 @@ def assert_matches(found, scan, model, matrix, batch=(2,)):
 
 def assert_upright(found, model):
     assert bounds.is_upright(bounds.bounds_of(found.scan), model)
-    if model.follows_rays:
+    if model is not _models.FDK:
         assert (found.scan.vectors[:, 9:12] @ found.scan.layout.steps[:, 2] > 0).all()
     else:  # these kernels take rows in either order
         assert not found.flipped
@@ -115,6 +115,9 @@ def test_a_restated_scan_is_upright_and_gives_the_same_answers(name, model):
     if model == "FDK" and bounds.is_upright(bounds.bounds_of(scan), _models.FDK):
         assert found is None
         return
+    if model == "footprint" and standing(scan, _models.JOSEPH).transposed:
+        assert found is None or not found.transposed  # its shape differs between rows and columns
+        return
     assert_upright(found, _models.MODELS[model])
     assert not found.in_halves(2)
     assert_matches(found, scan, model, matrix_of(name, model))
@@ -130,7 +133,7 @@ def test_halves_of_the_views_give_the_same_answers(name, batch):
     assert_matches(found, scan, "Siddon", matrix_of(name, "Siddon"), batch)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "footprint"])
 def test_a_grid_in_world_coordinates(model):
     geo, angles = CASES["about x, on its side"]
     given = tt.VectorGeometry.from_geometry(geo, angles)
@@ -257,6 +260,7 @@ def full_size(name):
         for name in ("upside down", "sideways", "about y", "matrices")
         for model in MODELS
         if (name, model) != ("upside down", "FDK")  # which needs no restating
+        and (name, model) != ("sideways", "footprint")  # which cannot have it
     ],
 )
 def test_real_scans_stand_upright_in_fours_within_the_memory_limit(name, model):
