@@ -37,7 +37,9 @@ struct Footprint {
       }
     }
 
-    TT_INLINE Trapezoid<R> about(R middle) const { return {middle, longest, second}; }
+    TT_INLINE Trapezoid<R> about(R middle, R least = 0) const {
+      return {middle, longest, greater(second, least)};
+    }
 
     // From the derivatives for the trapezoid to those for `edges`.
     TT_INLINE Vec<R> back(typename Trapezoid<R>::Slope by) const {
@@ -197,7 +199,11 @@ struct Footprint {
     if (!lit(pose, point)) return;
     const Landing<R> flat = Landing<R>::on_flat(pose, point), at = flat.curled(pose, g);
     const Boxes<R> columns(at.per_u, false), rows(at.per_v, true);
-    const Trapezoid<R> across = columns.about(at.u), up = rows.about(at.v);
+    // Where a box ends on a pixel's edge, as in a parallel scan of one row for each slice, the
+    // weights have a kink. Ends that slope over a few roundings give the mean of its two sides.
+    const R rounding = sizeof(R) == sizeof(float) ? R(5e-7) : R(1e-14);
+    const Trapezoid<R> across = columns.about(at.u, rounding * (g.nu + 8));
+    const Trapezoid<R> up = rows.about(at.v, is_2d(g) ? 0 : rounding * (g.whole_nv + 8));
     across.cover(among.u_begin, among.u_end), up.cover(among.v_begin, among.v_end);
     if (among.u_begin >= among.u_end || among.v_begin >= among.v_end) return;
 

@@ -86,6 +86,19 @@ def test_a_2d_scan_ignores_the_height_of_its_row(height, device):
     assert error(got, fine.unflatten(-1, (192, 8)).mean(-1)) < 1e-3
 
 
+def test_where_rows_meet_slices_edge_to_edge_the_gradient_is_the_mean_of_both_sides(device, dtype):
+    geo = cone(mode="parallel", nVoxel=(6, 5, 5), nDetector=(8, 9), dDetector=1)
+    x, y = (torch.randn(shape, dtype=dtype).to(device) for shape in ((6, 5, 5), (4, 8, 9)))
+
+    def loss(lift):
+        offset = torch.stack([lift, 0 * lift])
+        return (tt.Ax(x, changed(geo, offDetector=offset), ANGLES, "footprint") * y).sum()
+
+    zero = torch.zeros((), dtype=torch.float64, requires_grad=True)
+    want = loss(zero + 0.5) - loss(zero - 0.5)  # It is linear as far as the next row.
+    assert error(torch.autograd.grad(loss(zero), zero)[0], want) < 0.05
+
+
 def test_cgls_leaves_no_pattern_between_coarse_pixels(device):
     geo = cone(nVoxel=24, nDetector=13, dDetector=4.2)
     x = SPHERES.volume(geo, device=device)

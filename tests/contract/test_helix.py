@@ -216,6 +216,8 @@ def test_each_scan_of_a_batch_is_reconstructed_as_it_would_be_alone(device):
         alone = tt.Projector(changed(geo, offOrigin=lift), angles)
         assert error(got[:, i], alone.fdk(y[:, 0], mask=True)) < 1e-6
         assert torch.equal(seen[i], alone.field_of_view())
+    lifted = tt.Projector(changed(geo, offOrigin=lifts[:, None]), angles)
+    assert torch.equal(lifted.field_of_view(), seen[:, None])
     with pytest.raises(ValueError, match="filtered views of different shapes"):
         A.fdk_filter(y)
 
@@ -290,8 +292,12 @@ def speeding_up():
         ),
         (lambda: by_offsets(scanner(offDetector=(0, 200)), 1), "uses only what both sides see"),
         (lambda: (tt.Projector(helix(CURVED, 1))[np.r_[:100, 110:244]], None), "gap of 33°"),
-        (speeding_up, "travels along its axis, but not as a helix of even pitch"),
-        (lambda: (helix(CURVED, 1, views=6), None), "in steps of up to 45°"),
+        (speeding_up, "travels along its axis, and is no helix.*an even pitch"),
+        (lambda: (helix(CURVED, 1, views=6), None), "steps of up to 45°"),
+        (
+            lambda: by_offsets(scanner("flat", rotDetector=(0.1, 0, 0)), 1),
+            "miss their rows by up to",
+        ),
     ],
 )
 def test_warnings(scan, message):
@@ -309,12 +315,27 @@ def test_weights_for_a_circle_are_refused(keyword):
         A.fdk(torch.zeros(A.range_shape), **{keyword: True})
 
 
+@pytest.mark.parametrize("how", ["vmap", "compile"])
+def test_a_helix_whose_values_are_hidden_gets_a_warning(how):
+    geo, angles = by_offsets(small(), 0.8, 16)
+    lifts = torch.nn.Parameter(torch.tensor(geo.offOrigin))
+    A = tt.Projector(changed(geo, offOrigin=lifts), angles)
+    y = torch.zeros(A.range_shape)
+    if how == "vmap":
+        call = torch.vmap(lambda own: tt.fdk(y, changed(geo, offOrigin=own), angles))
+        y_or_lifts = lifts.detach()[None]
+    else:
+        call, y_or_lifts = torch.compile(lambda data: A.fdk(data), backend="aot_eager"), y
+    with pytest.warns(ScanWarning, match="a helix whose geometry is learned or mapped"):
+        call(y_or_lifts)
+
+
 @pytest.mark.gpu
 def test_a_helix_on_the_gpu_gets_a_warning_at_its_first_call():
     geo = small(nVoxel=(5, 6, 7))
     angles = torch.tensor(helices.angles_for(geo, 0.8, 16), device="cuda")
     A = tt.Projector(tt.trajectories.helix(geo, angles, helices.feed_of(geo, 0.8)))
-    with pytest.warns(ScanWarning, match="only if its geometry is on the host"):
+    with pytest.warns(ScanWarning, match="a helix whose geometry is on a GPU"):
         A.fdk(torch.zeros(A.range_shape, device="cuda"))
 
 
@@ -334,16 +355,17 @@ def test_a_warm_call_does_not_wait_for_the_gpu(name):
     assert x.any()
 
 
+class Reconstruction(torch.nn.Module):
+    def __init__(self, A):
+        super().__init__()
+        self.A = A
+
+    def forward(self, y):
+        return self.A.fdk(y) + self.A.fdk_backproject(self.A.fdk_filter(y))
+
+
 def test_it_can_be_exported_and_mapped(device, tmp_path):
-    class Reconstruction(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.A = tt.Projector(*SMALL["ideal"])
-
-        def forward(self, y):
-            return self.A.fdk(y) + self.A.fdk_backproject(self.A.fdk_filter(y))
-
-    model = Reconstruction()
+    model = Reconstruction(tt.Projector(*SMALL["ideal"]))
     y = torch.randn(2, *model.A.range_shape, device=device)
     torch.export.save(torch.export.export(model, (y,)), tmp_path / "graph.pt2")
     assert error(torch.export.load(tmp_path / "graph.pt2").module()(y), 2 * model.A.fdk(y)) < 1e-6

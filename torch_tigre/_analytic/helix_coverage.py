@@ -25,20 +25,24 @@ def _covered(wedge: Wedge, x: Numbers, y: Numbers) -> tuple[Numbers, Numbers]:
     """
     own, xp, half = wedge.helix, library(x), wedge.half_turn
     rows, middle = wedge.reach / OVERLAP, (wedge.rows - 1) / 2 - wedge.level
-    bounds = []
-    for side in -1, 1:  # below, and then above
+
+    def edge(side: int, angle: float) -> Numbers:
+        """How far one view reaches to that side, which is -1 for downwards."""
+        cosine, sine = math.cos(angle), math.sin(angle)
+        fan = wedge.fan_angle(y * cosine - x * sine)
+        height = wedge.row_height(fan, -x * cosine - y * sine)
+        return side * own.climb * (angle + fan) + (rows + side * middle) * height
+
+    def end(side: int) -> Numbers:
         angles = wedge.angles[:: -1 if side * own.climb > 0 else 1]
-        ends: list[Numbers] = []  # the least so far, once there is one
-        for first in np.unique(np.linspace(0, half - 1, _DIRECTIONS).round().astype(int)):
-            edges = []
-            for angle in angles[first : 2 * half : half].tolist():
-                cosine, sine = math.cos(angle), math.sin(angle)
-                fan = wedge.fan_angle(y * cosine - x * sine)
-                height = wedge.row_height(fan, -x * cosine - y * sine)
-                edges.append(side * own.climb * (angle + fan) + (rows + side * middle) * height)
-            ends = [functools.reduce(xp.minimum, ends, functools.reduce(xp.maximum, edges))]
-        bounds.append(side * ends[0])
-    return bounds[0], bounds[1]
+        directions = np.unique(np.linspace(0, half - 1, _DIRECTIONS).round().astype(int))
+        pairs = (
+            [edge(side, angle) for angle in angles[i : 2 * half : half].tolist()]
+            for i in directions
+        )
+        return side * functools.reduce(xp.minimum, (xp.maximum(p[0], p[-1]) for p in pairs))
+
+    return end(-1), end(1)
 
 
 def field_of_view(wedge: Wedge, device: torch.device) -> torch.Tensor:
@@ -74,6 +78,12 @@ def helix_warnings(wedge: Wedge) -> list[str]:
             f"other. fdk uses only what both sides see, so the object must be within that. "
             + ITERATE
         )
+    if wedge.slant > max(1, 0.1 * wedge.rows):
+        found.append(
+            f"The panel is so far out of line that the helix's rays miss their rows by up to "
+            f"{wedge.slant:.3g}. fdk fills in from its outermost rows, which blurs the slices. "
+            + ITERATE
+        )
     steps = np.diff(own.angles)
     if steps.max() > max(math.radians(10), 2.5 * steps.mean()):
         found.append(
@@ -98,8 +108,12 @@ def slice_warnings(wedge: Wedge) -> list[str]:
     first, last = max(math.ceil(first.max()), 0), min(math.floor(last.min()), counts[along] - 1)
     if last - first + 1 == counts[along]:
         return []
-    covered = f"only slices {first} to {last}" if first <= last else "none"
+    found = (
+        f"only slices {first} to {last} of the {counts[along]}, so the others"
+        if first <= last
+        else f"none of the {counts[along]} slices, so they"
+    )
     return [
-        f"This helix covers {covered} of the {counts[along]} along it from every direction, so the "
-        "others are wrong in part. Scan further, crop the volume, or pass mask=True to fdk."
+        f"This helix covers {found} lack some directions, and are wrong in part. Scan further, "
+        "crop the volume, or pass mask=True to fdk."
     ]

@@ -11,8 +11,8 @@ from .._geometry.helix import least_travel
 
 ITERATE = "Use an iterative method, such as algorithms.cgls, for this scan."
 _TRAVELS = (
-    "it travels along its axis, but not as a helix of even pitch that covers half a turn and the "
-    "fan angle in steps of up to 45°"
+    "it travels along its axis, and is no helix that fdk takes (that needs an even pitch, half a "
+    "turn plus the fan angle, steps of up to 45°, and a panel within 10° of upright)"
 )
 # Laminography measures the share cos(tilt) of all frequencies, which is under 9% beyond this.
 _STEEPEST = math.radians(85) + 1e-5

@@ -62,11 +62,11 @@ class _Blend(NamedTuple):
 
 
 class _Tables:
-    """Where the wedge's views `made` lie in the scan's views."""
+    """Where the wedge's views `made` lie in the scan's. It takes the `terms` of their sources."""
 
     def __init__(self, wedge: Wedge, terms: torch.Tensor, made: slice, dtype: torch.dtype) -> None:
         self.wedge, self.made, self.needed, self.dtype = wedge, made, wedge.sources_of(made), dtype
-        at = wedge.places(terms[self.needed], as_tensor(wedge.offsets, terms.device))
+        at = wedge.places(terms, as_tensor(wedge.offsets, terms.device))
         # Each is a place in the first row, and perhaps its change from row to row.
         self.columns, self.rows = [(at.first_u + at.last_u) / 2], []
         if wedge.moves_columns:
@@ -78,7 +78,7 @@ class _Tables:
 
         # A flying focal spot may put a column's angles a little out of order. The first view that
         # is beyond an angle, and the one before it, still lie on either side.
-        wanted = as_tensor(wedge.angles, terms.device)[made]
+        wanted = as_tensor(wedge.angles[made], terms.device)
         rising = at.angle.detach().T.contiguous().cummax(-1).values
         after = torch.searchsorted(rising, wanted.repeat(wedge.columns, 1), right=True)
         after = after.T.contiguous().clamp_(1, len(at.angle) - 1)
@@ -118,8 +118,8 @@ def ray_weights(wedge: Wedge, made: slice, like: torch.Tensor) -> torch.Tensor:
     square = 1 + slope[None] ** 2
     shear = own.axes[:, 2] @ own.axes[:, :2]
     if np.abs(shear).max() > 1e-4:  # a tilted gantry's table runs partly along the rays
-        along = -(shear[0] * np.cos(wedge.angles) + shear[1] * np.sin(wedge.angles))
-        square = square + 2 * as_tensor(along, like.device, like.dtype)[made, None, None] * slope
+        along = -(shear[0] * np.cos(wedge.angles[made]) + shear[1] * np.sin(wedge.angles[made]))
+        square = square + 2 * as_tensor(along, like.device, like.dtype)[:, None, None] * slope
     return square.rsqrt() * (math.pi / (wedge.half_turn * own.column))
 
 
@@ -151,7 +151,8 @@ def rebinned(wedge: Wedge, vectors: torch.Tensor, projections: torch.Tensor) -> 
     The derivatives for `vectors` hold the wedge itself still.
     """
     whole, parts = slice(0, len(vectors)), []
-    tables = _Tables(wedge, wedge.terms(vectors), wedge.made_from(whole), projections.dtype)
+    every = wedge.made_from(whole)
+    tables = _Tables(wedge, wedge.terms(vectors)[wedge.sources_of(every)], every, projections.dtype)
     for made, given in _chunks(wedge, whole, _chunk(wedge, len(wedge.angles), 4)):
         rows = projections[..., given, :, :]
         for blend in tables.blends(given, made):
@@ -179,22 +180,22 @@ class Rebinning(NamedTuple):
         made = wedge.made_from(self.given(scan))
         return made.stop - made.start, wedge.rows, wedge.columns
 
-    def workspace(self, scan: Scan, items: int, views: int, made: int) -> list[int]:
-        """Bounds on the tensors that `run` holds at once for a piece, in elements of 4 bytes."""
+    def workspace(self, scan: Scan, items: int, views: int, results: int) -> list[int]:
+        """Bounds on the tensors that `run` holds at once, in elements of 4 bytes.
+
+        That is for a piece of so many `views`, which have a share in `results` of the wedge's.
+        """
         wedge = known_wedge(scan)
-        step, image = (
-            _chunk(wedge, made, None),
-            wedge.rows * max(wedge.columns, scan.panel_shape[1]),
-        )
-        given, padded = (
-            min(views, wedge.most_sources(step)),
-            filters.padded_length(wedge.columns) * wedge.rows,
-        )
-        # A blend that varies by row has two indices of 8 bytes, two weights, and temporaries.
+        step, sources = _chunk(wedge, results, None), wedge.most_sources(results)
+        given = min(views, wedge.most_sources(step))
+        image = wedge.rows * max(wedge.columns, scan.panel_shape[1])
+        # `Wedge.places` holds fewer than 24 arrays of float64, beside the 16 terms of each view.
+        tables = [2 * sources * wedge.columns] * 24 + [2 * 16 * sources]
+        # A blend that varies by row has two indices of 8 bytes, a share, and four temporaries.
         taps = [given * image] * 9 * (wedge.moves_columns + wedge.moves_rows)
-        places = [2 * wedge.most_sources(made) * wedge.columns] * 24 + [2 * 20 * scan.views]
-        data = [items * max(given, step) * image] * 5 + [items * step * padded] * 3
-        return [*taps, *places, *data, *[step * image] * 3]
+        blended = [items * max(given, step) * image] * 5  # a source, two gathers, a product, a sum
+        padded = [items * step * wedge.rows * filters.padded_length(wedge.columns)] * 3  # for FFTs
+        return [*tables, *taps, *blended, *padded, *[step * image] * 3]  # the last are weights
 
     def run(
         self,
@@ -207,19 +208,25 @@ class Rebinning(NamedTuple):
         """Fill `target`. A `piece` is the scan's views that are in hand, if fewer than `views`."""
         wedge, whole = known_wedge(scan), piece or self.given(scan)
         every = wedge.made_from(whole)
-        tables = _Tables(wedge, scan.derived(_terms).on(source.device), every, source.dtype)
+        terms, needed = scan.derived(_terms), wedge.sources_of(every)
+        sent = (
+            Constant(terms.array[needed]).on(source.device)
+            if piece
+            else terms.on(source.device)[needed]
+        )
+        tables = _Tables(wedge, sent, every, source.dtype)
         item_bytes = None if piece else math.prod(source.shape[:-3]) * source.element_size()
         ramp = Ramp(self.window, self.cutoff, wedge.columns, slice(wedge.columns), None)
         if transposed:
             target.zero_()
-        for made, given in _chunks(
-            wedge, whole, _chunk(wedge, every.stop - every.start, item_bytes)
-        ):
+        step = _chunk(wedge, every.stop - every.start, item_bytes)
+        for made, given in _chunks(wedge, whole, step):
             scanned, sorted_ = (target, source) if transposed else (source, target)
             scanned = scanned[..., _within(given, whole), :, :]
             sorted_ = sorted_[..., _within(made, every), :, :]
             if given.start == given.stop:
-                scanned.zero_() if transposed else sorted_.zero_()
+                if not transposed:
+                    sorted_.zero_()
                 continue
             blends = tables.blends(given, made)
             weights = [ray_weights(wedge, made, source)]

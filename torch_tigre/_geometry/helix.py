@@ -46,16 +46,18 @@ def least_travel(rows: int) -> float:
 
 def may_travel(layout: Layout, vectors: np.ndarray) -> bool:
     """A quick test that no helix fails, for any scan of a batch."""
-    up = vectors[..., 9:12].mean(-2, keepdims=True)  # a row long, or shorter if the panel tumbles
-    travel = np.ptp((vectors[..., 3:6] * up).sum(-1), axis=-1)
+    centre, up = vectors[..., 3:6], vectors[..., 9:12]
+    mean = up.mean(-2, keepdims=True)  # a row long, or shorter if the panel tumbles
+    # A circle moves along the mean if its panel is rolled, and along its own if its axis is aside.
+    travel = np.minimum(*(np.ptp((centre * v).sum(-1), axis=-1) for v in (mean, up)))
     first = View.of(vectors[..., 0, :])
     shrink = (first.pivot - first.source).length() / (first.centre - first.source).length()
     rows = least_travel(layout.panel_shape[0]) * (1 if layout.parallel else np.minimum(shrink, 1))
-    return bool((travel > 0.25 * rows * (up * up).sum((-2, -1))).any())
+    return bool((travel > 0.25 * rows * (mean * mean).sum((-2, -1))).any())
 
 
 def fitted(layout: Layout, vectors: np.ndarray) -> Helix | None:
-    """For one scan, as (views, 18). The source may stray from it, which the caller must judge."""
+    """For one scan, as (views, 18). docs/helix.md lists how far it may be from the ideal."""
     w = View.of(vectors)
     ahead = (w.source if layout.parallel else w.centre - w.source).unit().stacked()
     (normal,), on_a_line = matrices.flattest(ahead - ahead.mean(0))
@@ -93,7 +95,9 @@ def fitted(layout: Layout, vectors: np.ndarray) -> Helix | None:
     climb, start = np.polyfit(turned, own[:, 2], 1)
     row = np.median(w.v.dot(Vec(*normal))) / (axes[:, 2] @ normal) * shrink
     travels = abs(climb) * np.ptp(turned) > row * least_travel(layout.panel_shape[0])
-    if not travels or np.diff(turned[order]).max() > WIDEST_STEP:
+    strays = np.abs(own[:, 2] - start - climb * turned).max()  # as it does if the pitch varies
+    is_even = strays <= row * max(1, 0.05 * layout.panel_shape[0])
+    if not (travels and is_even) or np.diff(turned[order]).max() > WIDEST_STEP:
         return None
     radius = math.inf if layout.parallel else radii.mean()
     sizes = map(float, (radius, climb, pixel * shrink, row))

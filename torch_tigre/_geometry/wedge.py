@@ -59,6 +59,7 @@ class Wedge:
     fans: np.ndarray
     moves_columns: bool = True  # whether a column of the wedge crosses those of the panel
     moves_rows: bool = True  # whether its rows differ from the panel's
+    slant: float = 0.0  # the most rows by which they do, among the rays that can meet the volume
 
     @property
     def rows(self) -> int:
@@ -275,9 +276,13 @@ def wedge_of(scan: Scan) -> Wedge | None:
     if len(wedge.angles) < wedge.half_turn:
         return None
 
-    at = wedge.places(wedge.terms(vectors), wedge.offsets[-1] * np.linspace(-1, 1, 5))
-    lifts = np.stack([at.first_v + 0.5, at.last_v + 0.5 - nv])
-    if np.abs(lifts[..., 2].mean(0)).max() > max(1, 0.05 * nv):  # the pitch varies
-        return None
-    moves = np.abs(at.last_u - at.first_u).max() > _SAME, np.abs(lifts).max() > _SAME
-    return dataclasses.replace(wedge, moves_columns=bool(moves[0]), moves_rows=bool(moves[1]))
+    terms, spread = wedge.terms(vectors), np.linspace(-1, 1, 5)
+    seen = min(wedge.farthest, wedge.offsets[-1])
+    at = wedge.places(terms, np.r_[spread * wedge.offsets[-1], spread * seen])
+    lifts = np.abs([at.first_v + 0.5, at.last_v + 0.5 - nv])
+    return dataclasses.replace(
+        wedge,
+        moves_columns=bool(np.abs(at.last_u - at.first_u).max() > _SAME),
+        moves_rows=bool(lifts.max() > _SAME),
+        slant=float(lifts[..., len(spread) :].max()),
+    )

@@ -20,6 +20,7 @@ from .._models import FOOTPRINT, MODELS, PROJECTION_TYPES
 from ..errors import flag, one_of, warn
 from . import broadcasting, circular, helical
 from .filtering import Filtering
+from .hidden_helix import watched
 
 
 def project(
@@ -65,7 +66,7 @@ def reconstruct(
     if scan.batch_shape:
         broadcasting.batch_with(projections, scan.batch_shape)
     if not helical.has_helix(scan):
-        return circular.reconstructed(projections, scan, placement, how, mask)
+        return circular.reconstructed(projections, watched(scan), placement, how, mask)
     if not scan.batch_shape:
         return helical.reconstructed(projections, scan, placement, how, mask)
     settings = placement, window, cutoff, parker, dowang, pad, mask
@@ -90,7 +91,7 @@ def fdk_filter(
     if scan.batch_shape:
         broadcasting.batch_with(projections, scan.batch_shape)
     if not _halves_are_helical(scan, views):
-        return circular.filtered(projections, scan, how).contiguous()
+        return circular.filtered(projections, watched(scan), how).contiguous()
     if not scan.batch_shape:
         return helical.filtered(projections, scan, how).contiguous()
     settings = placement, window, cutoff, parker, dowang, pad
@@ -115,7 +116,7 @@ def fdk_backproject(
         return circular.backprojected(rows, scan, placement, how, mask, weights)
     if not scan.batch_shape:
         rows = _checked_rows(rows, known_wedge(helical.ordered(scan)).shape, placement)
-        return helical.backprojected(rows, scan, placement, mask)
+        return helical.backprojected(rows, scan, placement, how, mask)
     settings = placement, parker, dowang, mask
     return helical.each_scan(rows, scan, lambda y, one: fdk_backproject(y, one, *settings))
 
@@ -138,8 +139,8 @@ def field_of_view(scan: Scan, device: torch.device) -> torch.Tensor:
         return of_circle.field_of_view(scan, device)
     if not scan.batch_shape:
         return helical.field_of_view(scan, device)
-    nothing = torch.empty(0, 0, 0)
-    return helical.each_scan(nothing, scan, lambda _, one: field_of_view(one, device))
+    each = [field_of_view(one, device) for one in helical.scans_of(scan)]
+    return torch.stack(each).view(*scan.batch_shape, *scan.volume_shape)
 
 
 def backprojection_model(backprojection_type: Any, projection_type: Any, default: str) -> str:

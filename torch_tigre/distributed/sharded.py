@@ -124,11 +124,14 @@ class ShardedProjector(Projector):
             if operator is operators.backproject:
                 volume = operator(tensor, self._scan(), places, *arguments)
                 return self._group.total(volume)
-            first, *options = arguments
-            if isinstance(first, torch.Tensor):  # a window. One device's thread makes all the sums.
-                first = self.for_own_views(first.to(tensor.device, non_blocking=first.is_cpu))
+            settings = [  # The only tensor is a window. One device's thread makes all the sums.
+                self.for_own_views(s.to(tensor.device, non_blocking=s.is_cpu))
+                if torch.is_tensor(s)
+                else s
+                for s in arguments
+            ]
             ends = (views.start, views.stop) if self._group.size > 1 else ()
-            result = operator(tensor, self._source, places, first, *options, views=ends)
+            result = operator(tensor, self._source, places, *settings, views=ends)
             return result if operator is operators.fdk_filter else self._group.total(result)
 
         return self._on_any_array(run, x)
