@@ -455,7 +455,8 @@ def test_a_radiograph_of_a_large_volume_copies_it_for_many_rays_at_most(
     want = step(large_volume.double())
     assert error(y, want[0]) < 1e-4
     assert error(gradient, want[1]) < 3e-2
-    assert pixels > 16 or peak < x.nbytes / 4
+    # Footprints visit every voxel, however few the pixels, and so repay a copy.
+    assert pixels > 16 or model == "footprint" or peak < x.nbytes / 4
     back = tt.Projector(geo, torch.tensor([0.4], device="cuda", dtype=torch.float64), model).T
     assert error(back(y), tt.Projector(geo, [0.4], model).T(want[0])) < 3e-3
 

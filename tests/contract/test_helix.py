@@ -188,7 +188,7 @@ def test_pieces_add_up_to_the_whole(name, room, device):
 @pytest.mark.parametrize("name", ["pitch 0.4", "out of line"])
 def test_pieces_keep_to_their_cap(name):
     A = tt.Projector(*SCANS[name](), compute_on="cuda", max_memory=100 << 20)
-    y = torch.randn(12, *A.range_shape, requires_grad=True)
+    y = torch.randn(17, *A.range_shape, requires_grad=True)
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     A.fdk(y).sum().backward()

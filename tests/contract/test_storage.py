@@ -2,6 +2,7 @@
 
 import pickle
 
+import helices
 import numpy as np
 import pytest
 import reference
@@ -216,6 +217,27 @@ def test_a_stored_graph_follows_its_parameters():
             both_ways(lambda x, m=m, i=i: m(x)[i], x, *[m.learned.angles][:i]) for m in modules
         )
         assert_same(*found, 1e-10)
+
+
+class Clinical(torch.nn.Module):
+    """What `clinical-2.pt2` was exported from."""
+
+    def __init__(self):
+        super().__init__()
+        self.A = tt.Projector(helices.helix(helices.small(), 0.8, 16), None, "footprint")
+
+    def forward(self, x):
+        y = self.A(x)
+        q = self.A.fdk_filter(y, filter="hann")
+        return y, self.A.fdk(y), q, self.A.fdk_backproject(q)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="a later torch wrote the archive")
+def test_a_stored_graph_of_a_helix_runs_and_has_derivatives():
+    modules = torch.export.load(STORED / "clinical-2.pt2").module(), Clinical()
+    x = torch.randn(7, 9, 10).double()
+    for i in range(4):
+        assert_same(*(both_ways(lambda x, m=m, i=i: m(x)[i], x) for m in modules), 1e-10)
 
 
 def test_a_stored_projector_keeps_its_placement(parts, capsys):

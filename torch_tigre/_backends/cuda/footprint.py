@@ -20,7 +20,7 @@ from .sharing import WIDTHS, Abilities, Pass
 _DEPTHS = (4, 16)  # slices that a block can take
 WEIGH = Source("weigh.cu", {"WIDTH": WIDTHS})
 OBLIQUE_FORWARD = Source(
-    "oblique/footprint_forward.cu", {"WIDTH": WIDTHS}, {"ROWS": 4, "COLUMNS": 4}
+    "oblique/footprint_forward.cu", {"WIDTH": WIDTHS}, {"ROWS": 3, "COLUMNS": 3}
 )
 OBLIQUE_BACK = Source("oblique/footprint_back.cu", {"WIDTH": WIDTHS})
 UPRIGHT_BACK = Source(

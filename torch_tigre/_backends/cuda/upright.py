@@ -37,7 +37,7 @@ VOXEL_FORWARD = Source(
     {
         "COLUMNS": 2,
         "VIEWS": 2,
-        "SWEEP": 16,
+        "SWEEP": 12,
         "SPAN": 4,
         "NEAR": 2,
         "UNROLL": 2,
