@@ -1,6 +1,16 @@
 """TIGRE's CT operators as PyTorch operators."""
 
-from . import algorithms, distributed, interop, noise, phantoms, trajectories, utilities
+from . import (
+    algorithms,
+    distributed,
+    interop,
+    io,
+    noise,
+    phantoms,
+    preprocess,
+    trajectories,
+    utilities,
+)
 from ._adapters import Projector2D as Projector2D  # for pickle
 from ._adapters import TransposedProjector as TransposedProjector  # for pickle
 from ._geometry.presets import fan_geometry_default, geometry, geometry_default
@@ -26,6 +36,7 @@ __all__ = [
     "geometry",
     "geometry_default",
     "interop",
+    "io",
     "noise",
     "phantoms",
     "plotImg",
@@ -34,6 +45,7 @@ __all__ = [
     "plot_geometry",
     "plotimg",
     "plotproj",
+    "preprocess",
     "project_rays",
     "trajectories",
     "utilities",

@@ -1,0 +1,9 @@
+"""Reads scanners' files, and writes volumes. See docs/measured.md.
+
+It needs the `io` extra. Each format's library is imported when that format is first used.
+"""
+
+from .reading import read
+from .scan import MeasuredScan
+
+__all__ = ["MeasuredScan", "read"]

@@ -1,0 +1,1 @@
+"""One module for each scanner's format. Each has a function that returns a `Description`."""

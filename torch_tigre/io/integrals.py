@@ -1,0 +1,121 @@
+"""`LineIntegrals`: a measured scan's data for the operators, made from its counts as they are read."""
+
+import collections
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import preprocess
+from ..errors import flag, warn
+from ..preprocess.dead_pixels import REACH
+from .stack import Stack, axes_of
+
+_RUN = 32 << 20  # bytes of float32 views that are read and corrected together
+_READERS = min(8, os.cpu_count() or 1)  # threads. More would only wait for Python's lock.
+_SAMPLE = 12  # views in which dead pixels and the white level are looked for
+
+
+class LineIntegrals:
+    """It slices like a tensor of (views, nv, nu) on `device`, and reads only those views and rows.
+
+    Attributes:
+        dead: the pixels that are mended, as booleans of (nv, nu), or None.
+        white: the scan's white level, or an estimate if it has neither that nor flats.
+    """
+
+    ndim = 3
+
+    def __init__(self, scan: Any, device: Any, mend: bool, air: Any, run: int = _RUN) -> None:
+        scan.counts.check_present()
+        self.counts, self.is_logged, self.white = scan.counts, scan.is_logged, scan.white
+        self.shape, self.device, self._run = scan.counts.shape, torch.device(device), run
+        self.air = None if air is False else air
+        self.flat, self.dark = (self._mean(frames) for frames in (scan.flats, scan.darks))
+        lacks_white = self.flat is None and self.white is None and not self.is_logged
+        mend, self.dead = flag("mend", mend), None
+        if not (mend or lacks_white):
+            return
+        views = np.unique(np.linspace(0, self.shape[0] - 1, _SAMPLE).astype(int))
+        whole = slice(0, self.shape[1])
+        sample = torch.cat([counts for _, counts in self._counts(self.counts, views, whole)])
+        if lacks_white:
+            self.white = self._guessed_white(sample)
+        if mend:
+            sample = sample.neg().exp() if self.is_logged else sample
+            dead = preprocess.find_dead_pixels(sample, self.flat, self.dark)
+            self.dead = dead if dead.any() else None
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        views, rows, columns = axes_of(index)
+        views, rows = np.arange(self.shape[0])[views], np.arange(self.shape[1])[rows]
+        band = slice(int(rows.min()), int(rows.max()) + 1) if rows.size else slice(0, 0)
+        shape = views.size, band.stop - band.start, self.shape[2]
+        result = torch.empty(shape, dtype=torch.float32, device=self.device)
+        for run, y in self.runs(views.ravel(), band) if result.numel() else ():
+            result[run] = y
+        if not np.array_equal(rows, np.arange(band.start, band.stop)):
+            result = result[:, torch.as_tensor(rows - band.start)]
+        return result.reshape(*views.shape, *result.shape[1:])[..., columns]
+
+    def runs(self, views: np.ndarray, rows: slice) -> Iterator[tuple[slice, torch.Tensor]]:
+        """These rows of the views, a few views at a time, each run with its place among them."""
+        # The air level is a whole view's, and a dead pixel is filled from the rows beside it.
+        margin = self.shape[1] if self.air is not None else 0 if self.dead is None else REACH
+        read = slice(max(rows.start - margin, 0), min(rows.stop + margin, self.shape[1]))
+        flat, dark, dead = (t if t is None else t[read] for t in (self.flat, self.dark, self.dead))
+        for run, y in self._counts(self.counts, views, read):
+            if not self.is_logged:
+                white = self.white[views[run]] if np.ndim(self.white) else self.white
+                y = preprocess.line_integrals(y, flat, dark, white=white)
+            if dead is not None:
+                y = preprocess.mend(y, dead)
+            if self.air is not None:
+                y = preprocess.subtract_air(y, self.air)
+            yield run, y[:, rows.start - read.start : rows.stop - read.start]
+
+    def _counts(
+        self, stack: Stack, frames: np.ndarray, rows: slice
+    ) -> Iterator[tuple[slice, torch.Tensor]]:
+        """As `runs`, before any correction. Threads read the next runs while one is in use."""
+        runs = stack.runs(len(frames), rows, self._run)
+        dtype = torch.from_numpy(np.empty(0, stack.images.dtype)).dtype
+        ahead: collections.deque[tuple[slice, torch.Tensor, Future]] = collections.deque()
+
+        def finished() -> tuple[slice, torch.Tensor]:
+            run, stored, reading = ahead.popleft()
+            reading.result()
+            return run, stack.arranged(stored.to(self.device))
+
+        with ThreadPoolExecutor(_READERS) as pool:
+            for run in runs:
+                shape, pinned = stack.stored_shape(run.stop - run.start, rows), self.device.type
+                stored = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned == "cuda")
+                reading = pool.submit(stack.stored, frames[run], rows, stored.numpy())
+                ahead.append((run, stored, reading))
+                if len(ahead) > _READERS:
+                    yield finished()
+            while ahead:
+                yield finished()
+
+    def _mean(self, frames: Stack | None) -> torch.Tensor | None:
+        if frames is None or not len(frames):
+            return None
+        runs = self._counts(frames, np.arange(len(frames)), slice(0, self.shape[1]))
+        return sum(counts.sum(0) for _, counts in runs) / len(frames)  # type: ignore[return-value]
+
+    def _guessed_white(self, sample: torch.Tensor) -> float:
+        """The brightest patch of a typical view. A patch's median leaves out noise and hot pixels."""
+        high, wide = (min(8, n) for n in sample.shape[1:])
+        patches = sample.unfold(1, high, high).unfold(2, wide, wide).flatten(3).median(-1).values
+        white = float(patches.amax((1, 2)).median())
+        if self.air is None:
+            warn(
+                f"The scan has neither flats nor a white level, so the brightest part of its views "
+                f"({white:.6g} counts) is taken for air. If the object fills the panel, that is too "
+                "low: pass white= to read."
+            )
+        return white

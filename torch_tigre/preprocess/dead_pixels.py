@@ -1,0 +1,3 @@
+"""Dead pixels."""
+
+REACH = 2  # rows
