@@ -12,7 +12,7 @@ _AT_ONCE = 64 << 20  # bytes of stored images, which bounds what a read takes be
 
 
 class Stack:
-    """Some frames of `images`, cropped and binned, with row 0 at the bottom as the operators have it.
+    """Some frames of `images`, cropped and binned, with row 0 at the bottom as the operators need.
 
     It slices like a float32 NumPy array of (frames, rows, columns), and reads only those frames and
     rows. `np.asarray` reads them all.
@@ -67,6 +67,10 @@ class Stack:
         size = max(self.images.dtype.itemsize, 4) * int(np.prod(self.stored_shape(1, rows)))
         step = max(1, most_bytes // max(size, 1))
         return [slice(first, min(first + step, count)) for first in range(0, count, step)]
+
+    def stored_column(self, column: float) -> float:
+        """The same place in the whole image. Both count pixel centres from 0."""
+        return self._columns.start + (column + 0.5) * self._bin - 0.5
 
     def stored_shape(self, count: int, rows: slice) -> tuple[int, int, int]:
         return count, (rows.stop - rows.start) * self._bin, self.images.shape[2]

@@ -1,0 +1,50 @@
+"""The `torch-tigre` command. See docs/measured.md."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm
+
+from ..errors import ScanWarning
+from . import arguments
+from .info import info
+from .recon import recon
+
+_COMMANDS = {"info": info, "recon": recon}
+_EXPECTED = ValueError, IndexError, OSError, ImportError, MemoryError, torch.OutOfMemoryError
+_INTERRUPTED = 130  # the status that shells give to a program that Ctrl-C has stopped
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status. Each error and each warning is one line."""
+    options = arguments.parser().parse_args(argv)
+    options.warnings = []
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        if (line := _one_line(message)) not in options.warnings:
+            options.warnings.append(line)
+            tqdm.write(f"warning: {line}", sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", ScanWarning)
+        warnings.showwarning = show
+        try:
+            _COMMANDS[options.command](options)
+        except _EXPECTED as error:
+            print(f"error: {_one_line(error)}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            print("error: Interrupted.", file=sys.stderr)
+            return _INTERRUPTED
+    return 0
+
+
+def _one_line(message: Any) -> str:
+    """With the command's options in place of the keywords that the library's messages name."""
+    text = " ".join(str(message).split()) or type(message).__name__
+    for keyword, option in arguments.IN_PLACE_OF.items():
+        text = text.replace(keyword, option)
+    return text
