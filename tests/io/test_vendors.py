@@ -297,6 +297,7 @@ def test_waygate_without_its_table_has_equal_steps_and_one_white_level(tmp_path)
         ("120.000000", "n/a", "RotPos on line 5 .* got 'n/a'"),
         ("\n3\t", "\n9\t", "image 3 has none"),
         ("\n5\t(?s:.*)", "", "each of the 6 views; it has 4"),
+        ("120.000000", "", "RotPos on line 5 .* got ''"),
         ("RotPos", "Angle", "no such header"),
     ],
 )

@@ -13,7 +13,7 @@ _SWITCH = {"on": True, "yes": True, "true": True, "off": False, "no": False, "fa
 
 
 def lines_of(path: Path, most: int | None = None) -> list[str]:
-    """The file's lines without their padding, or those in its first `most` characters."""
+    """The file's lines, or those in its first `most` characters."""
     with open(path, encoding=_ENCODING) as file:
         text = file.read(most or _LONGEST)
     if len(text) == _LONGEST:
@@ -21,7 +21,7 @@ def lines_of(path: Path, most: int | None = None) -> list[str]:
             f"{path} must be a scanner's text file, of under {_LONGEST} bytes; it has "
             f"{path.stat().st_size}. The file is probably damaged."
         )
-    return [line.strip() for line in text.split("\n")]
+    return text.split("\n")
 
 
 def number_in(text: str, place: str, positive: bool = False) -> float:
@@ -117,7 +117,7 @@ def _plain(name: str) -> str:
 def _ini_lines(lines: list[str]) -> list[str]:
     """Only the headings and the keys, since operators' comments may run over several lines."""
     kept = ["[before the first heading]"]
-    for line in lines:
+    for line in map(str.strip, lines):
         # An editor may put a mark of three bytes before the first heading.
         if heading := re.match(r"[^\x00-\x7f]{0,3}\[\s*([^\]\s][^\]]*)\]", line):
             kept.append(f"[{_plain(heading[1])}]")

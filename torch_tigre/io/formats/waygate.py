@@ -118,7 +118,8 @@ def _steps(settings: Settings, count: int) -> np.ndarray:
 
 def _listed_views(table: Path, count: int) -> tuple[np.ndarray, np.ndarray | None]:
     """Each view's angle in degrees and, if the table has it, the counts of its rays through air."""
-    lines = [(k, line.lower().split()) for k, line in enumerate(lines_of(table), 1)]
+    texts = enumerate(lines_of(table), 1)
+    lines = [(k, [cell.strip() for cell in text.lower().split("\t")]) for k, text in texts]
     start = next((k for k, cells in lines if {"imgnr", "rotpos"} <= set(cells)), None)
     if start is None:
         raise ValueError(
@@ -126,7 +127,7 @@ def _listed_views(table: Path, count: int) -> tuple[np.ndarray, np.ndarray | Non
             "such header. Copy it again, or move it out of the folder to use equal steps."
         )
     header = lines[start - 1][1]
-    rows = [(k, dict(zip(header, cells, strict=False))) for k, cells in lines[start:] if cells]
+    rows = [(k, dict(zip(header, cells, strict=False))) for k, cells in lines[start:] if any(cells)]
 
     def cell(row: tuple[int, dict[str, str]], name: str, positive: bool = False) -> float:
         place = f"{table}: {name} on line {row[0]}"
