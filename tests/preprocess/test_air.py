@@ -29,8 +29,9 @@ def test_the_flux_of_each_view_is_found_without_bias(device, name, nv, noise):
     y = torch.tensor(clean + flux + random.normal(0, noise, clean.shape), device=device).float()
     error = (y - subtract_air(y)).cpu().numpy()[:, :1, :1] - flux
     # Under heavy noise, the rim of a tight object cannot quite be told from air.
-    assert abs(error.mean()) < (0.15 if name == "tight" else 0.08) * noise + 1e-6
-    assert error.std() < 0.5 * noise / nv**0.5 + 1e-6
+    slack = 2 if name == "tight" else 1
+    assert abs(error.mean()) < slack * 0.08 * noise + 1e-6
+    assert error.std() < slack * 0.5 * noise / nv**0.5 + 1e-6
 
 
 def test_views_are_independent_and_outliers_ignored(device):

@@ -3,6 +3,18 @@
 from .air import subtract_air
 from .counts import line_integrals
 from .dead_pixels import find_dead_pixels
+from .hardening import correct_hardening, fit_hardening
 from .mending import mend
+from .phase import paganin
+from .rings import remove_rings
 
-__all__ = ["find_dead_pixels", "line_integrals", "mend", "subtract_air"]
+__all__ = [
+    "correct_hardening",
+    "find_dead_pixels",
+    "fit_hardening",
+    "line_integrals",
+    "mend",
+    "paganin",
+    "remove_rings",
+    "subtract_air",
+]

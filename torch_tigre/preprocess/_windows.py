@@ -16,8 +16,13 @@ def extended(image: torch.Tensor, reach: int, dim: int) -> torch.Tensor:
 
 
 def shifts(image: torch.Tensor, reach: int, dim: int) -> list[torch.Tensor]:
-    """The image as seen from each place in a window that spans `reach` pixels to either side."""
-    longer = extended(image, reach, dim)
+    """The image as seen from each place in a window that spans `reach` pixels to either side.
+
+    It is mirrored at its ends, so that the last value counts no more than any other. `reach` must
+    be less than its length.
+    """
+    first, last = (image.narrow(dim, start, reach) for start in (1, image.shape[dim] - 1 - reach))
+    longer = torch.cat([first.flip(dim), image, last.flip(dim)], dim)
     return [longer.narrow(dim, start, image.shape[dim]) for start in range(2 * reach + 1)]
 
 
