@@ -57,6 +57,7 @@ class _Scales(NamedTuple):
     ceiling: float  # the greatest value, which is where the panel saturates if it does
     noise: float  # the typical difference between neighbours in one view
     one_count: float  # 1 if the data are whole numbers, and 0 if their unit is unknown
+    step: float  # the least change between two views, which is one count if they hold few photons
     draws: float  # how many independent views there are: 1 if they only repeat each other
 
 
@@ -129,7 +130,9 @@ def _summarise(
     is_whole = float(high.max()) > 1 and not first.frac().any()
     draws = 1 + float(summary.changes.mean())
     ceiling = float(high[saturated].min())
-    scales = _Scales(len(sample), brightest, ceiling, _noise(first), float(is_whole), draws)
+    steps = (previous - first).abs_()
+    step = float(steps.masked_fill_(steps == 0, math.inf).min().nan_to_num(posinf=0))
+    scales = _Scales(len(sample), brightest, ceiling, _noise(first), float(is_whole), step, draws)
     return summary, scales, unusable > len(sample) // 2
 
 
@@ -222,7 +225,7 @@ def _faults(
     frozen = changes == 0
     if scales.views < _FEWEST_VIEWS or not frozen.any():
         return dark, hot, torch.zeros_like(frozen)
-    least_range = (_RESTLESS_LEVEL * high).clamp_(min=_RESTLESS_COUNTS * scales.one_count)
+    least_range = (_RESTLESS_LEVEL * high).clamp_(min=_RESTLESS_COUNTS * scales.step)
     activity = changes * (high - low > least_range) / (scales.views - 1)
     frozen &= _surroundings(activity, dims) >= _RESTLESS
     frozen = _abrupt(frozen, activity, _RESTLESS / 2, dims)
