@@ -51,8 +51,8 @@ def test_nothing_real_is_flagged(device, detector, nv):
     assert not [name for name, y in objects if found(device, DETECTORS[detector](y)).any()]
 
 
-def test_few_photons_in_other_units_are_not_frozen(device):
-    assert not found(device, 0.37 * counted(np.zeros((7, 1, 5000)), 1)).any()
+def test_few_photons_in_other_units_are_no_faults(device):
+    assert not found(device, 0.37 * counted(3 * rods(7, 1, 5000), 1)).any()
 
 
 @pytest.mark.parametrize("nv", [1, 24])

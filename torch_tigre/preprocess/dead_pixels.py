@@ -38,6 +38,7 @@ _PENUMBRA = 0.25  # a pixel that touches a fault differs by less than this from 
 # counts or so much of their level. Rounding does not do that, nor does noise of under a count.
 _RESTLESS, _RESTLESS_COUNTS, _RESTLESS_LEVEL = 0.8, 4, 1e-3
 _FEWEST_VIEWS = 6  # in fewer, a sound pixel too often repeats its value by chance
+_ROUNDING = 1e-6  # of the greatest value, which is eight steps of float32
 _DEVIATIONS = 8  # of the noise, which one pixel in 10¹⁵ exceeds
 
 
@@ -56,8 +57,7 @@ class _Scales(NamedTuple):
     brightest: float  # the level of the brightest patch that is wider than any fault
     ceiling: float  # the greatest value, which is where the panel saturates if it does
     noise: float  # the typical difference between neighbours in one view
-    one_count: float  # 1 if the data are whole numbers, and 0 if their unit is unknown
-    step: float  # the least change between two views, which is one count if they hold few photons
+    one_count: float  # the step in which the data come, or about 0 if they show none
     draws: float  # how many independent views there are: 1 if they only repeat each other
 
 
@@ -127,13 +127,22 @@ def _summarise(
         low -= dark.nan_to_num(0, 0, 0)
         high -= dark.nan_to_num(0, 0, 0)
     brightest = float(_windows.minimum(high, _WIDEST // 2).max())
-    is_whole = float(high.max()) > 1 and not first.frac().any()
+    one_count = _one_count(first, previous)
     draws = 1 + float(summary.changes.mean())
     ceiling = float(high[saturated].min())
-    steps = (previous - first).abs_()
-    step = float(steps.masked_fill_(steps == 0, math.inf).min().nan_to_num(posinf=0))
-    scales = _Scales(len(sample), brightest, ceiling, _noise(first), float(is_whole), step, draws)
+    scales = _Scales(len(sample), brightest, ceiling, _noise(first), one_count, draws)
     return summary, scales, unusable > len(sample) // 2
+
+
+def _one_count(first: torch.Tensor, last: torch.Tensor) -> float:
+    """The size of a count, as far as two views show it. They do if they hold few photons."""
+    if first.max() > 1 and not first.frac().any():
+        return 1.0
+    # Only noise differs both between views and between neighbours. Rounding is left out, and so is
+    # a step that few pixels have, since that is an edge or a fault in data without noise.
+    steps = (last - first)[:: max(1, len(first) // _LINE_SAMPLE)].diff().abs()
+    moved = steps[steps > _ROUNDING * first.max()]
+    return float(moved.min()) if len(moved) > steps.numel() / 4 else 0.0
 
 
 def _noise(image: torch.Tensor) -> float:
@@ -225,7 +234,7 @@ def _faults(
     frozen = changes == 0
     if scales.views < _FEWEST_VIEWS or not frozen.any():
         return dark, hot, torch.zeros_like(frozen)
-    least_range = (_RESTLESS_LEVEL * high).clamp_(min=_RESTLESS_COUNTS * scales.step)
+    least_range = (_RESTLESS_LEVEL * high).clamp_(min=_RESTLESS_COUNTS * scales.one_count)
     activity = changes * (high - low > least_range) / (scales.views - 1)
     frozen &= _surroundings(activity, dims) >= _RESTLESS
     frozen = _abrupt(frozen, activity, _RESTLESS / 2, dims)
