@@ -150,6 +150,7 @@ def test_missing_files_are_named(tmp_path):
         ({"ElementDataFile": "LIST"}, "the name of one file"),
         ({"ElementDataFile": "view%03d.raw 1 36 1"}, "the name of one file"),
         ({"ElementSpacing": "0,75 0,9 1"}, "3 finite numbers; got '0,75 0,9 1'"),
+        ({"ElementSpacing": "1 1e17 1"}, "describe no scan"),
         ({"TransformMatrix": "1 0 0 0 0 1 0 1 0"}, "TransformMatrix in .* the panel's plane"),
     ],
 )

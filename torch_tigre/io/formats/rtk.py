@@ -1,12 +1,15 @@
 """Reads RTK's scans: a geometry in XML, and beside it the projections as one MetaImage."""
 
+import copy
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
+from ..._geometry.reading import read_scan
 from ..._geometry.vector_geometry import VectorGeometry
+from ...errors import without_scan_warnings
 from ..description import Description
 from ..stack import Stack
 from .metaimage import images_of
@@ -67,12 +70,22 @@ def _geometry(orbit: Orbit, header: Header, count: int) -> VectorGeometry:
             matrices = np.linalg.solve(pixels_to_mm, orbit.matrices[:count])
             if not (np.abs(matrices) < _LARGEST_ENTRY).all():
                 raise ValueError(f"Their entries must be under {_LARGEST_ENTRY:g} in pixels.")
-            return VectorGeometry.from_matrices(matrices, nDetector=(rows, columns))
+            geo = VectorGeometry.from_matrices(matrices, nDetector=(rows, columns))
+            _check_rays(geo)
     except ValueError as error:
         raise ValueError(
             f"The matrices of {orbit.path}, with the spacing and offset of {header.path.name}, "
             f"describe no scan. {error}"
         ) from error
+    return geo
+
+
+def _check_rays(geo: VectorGeometry) -> None:
+    """Run the operators' own checks of the vectors, for which any small volume will do."""
+    trial = copy.copy(geo)
+    trial.nVoxel, trial.dVoxel = 1, np.linalg.norm(geo.u, axis=-1).min()
+    with without_scan_warnings():
+        read_scan(trial)
 
 
 def _is_flat(directions: np.ndarray) -> bool:

@@ -48,8 +48,8 @@ def read_orbit(path: Path) -> Orbit:
         if radius := _numbers(path, element, 1)[0]:
             raise ValueError(
                 f"{path} must describe a flat panel; got a cylindrical one, with "
-                f"RadiusCylindricalDetector = {radius:g}. Give its rays in a geometry of your own, "
-                "with detector='curved'."
+                f"RadiusCylindricalDetector = {radius:g}. Resample the projections onto a flat "
+                "panel, and write the geometry for that."
             )
     views = _named(root, "Projection")
     if not views:
