@@ -31,7 +31,8 @@ class DatasetImages(Images):
                 f"{label(dataset)} must hold numbers as (frames, rows, columns); got {dtype} of "
                 f"shape {dataset.shape}. Save each scan of a series in a file of its own."
             )
-        self.shape = dataset.shape if dataset.ndim == 3 else (1, *dataset.shape)
+        frames, rows, columns = (1, *dataset.shape)[-3:]
+        self.shape = frames, rows, columns
         check_shape(path, *self.shape)
         self.path, self.name, self.dtype = path.absolute(), name, np.dtype(dtype.name)
         self.top_row_first, self._mirrored = not upside_down, mirrored
