@@ -22,7 +22,7 @@ class AxisFit(NamedTuple):
 
     Attributes:
         geo: a corrected copy of the geometry.
-        angles: those to use with it: as given, or negated as a NumPy array if the sense is reversed.
+        angles: those to use with it: as given, or negated in a NumPy array if they were reversed.
         column: where the axis crosses the panel's middle row, counting pixel centres from 0.
         roll: the panel's roll in radians, as in `geo.rotDetector[0]`.
         sense: "confirmed" or "reversed" if the data show which way the scan turned, "unknown" if

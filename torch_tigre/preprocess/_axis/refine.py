@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from .match import Match, measure_match, on_host
 from .opposites import Opposites
 from .scanner import Placement
 
@@ -15,27 +16,13 @@ _MOST_ROLL = 0.2  # radians from the start: a fit that goes further has lost its
 _BLOCKS = 12  # of columns, whose disagreement shows the error
 
 
-class Match(NamedTuple):
-    """How well opposite rays agree at one placement."""
-
-    mismatch: np.ndarray  # (bands,): the mean square difference of their edges
-    power: np.ndarray  # (bands,): what that would be if they were unrelated
-    overlap: np.ndarray  # the bins that have their opposites on the panel
-    independent_edges: np.ndarray  # about how many independent values the edges hold
-    independent_differences: np.ndarray
-    level_correlation: np.ndarray  # that of the line integrals themselves, about their means
-
-    @property
-    def correlation(self) -> float:
-        return float(1 - self.mismatch.sum() / self.power.sum())
-
-
 class Fit(NamedTuple):
     """The placement that suits opposite rays best, and how well it does."""
 
     placement: Placement
     covariance: np.ndarray | None  # (2, 2), of the column and the roll, or None if the fit failed
     match: Match
+    spread: float = 0  # the deviation, in pixels, of the heights at which the data show the axis
 
     def error(self, lever: float, column_share: float = 1) -> float:
         """The standard error of the axis's column, so many pixels' widths above the middle row.
@@ -54,7 +41,7 @@ def refine(opposites: Opposites, start: Placement, sense: int, roll: bool) -> Fi
     width, free = opposites.sample.width, 2 if roll else 1
     # A unit of either parameter moves the furthest ray by about a bin.
     unit = np.array([width, 2 * width / max(nv * opposites.scanner.aspect, nu / 2)])[:free]
-    place, covariance = np.array(start), None
+    place, covariance, spread = np.array(start), None, 0.0
     for count in range(_MOST_STEPS):
         match, *sums = _compare(opposites, Placement(*place.tolist()), sense, weighted=count > 0)
         gradient = sums[0][:free] * unit
@@ -72,12 +59,13 @@ def refine(opposites: Opposites, start: Placement, sense: int, roll: bool) -> Fi
             return Fit(start, None, match)
         covariance = None
         if has_minimum:
+            spread = math.sqrt(np.linalg.det(sums[1] / sums[1][0, 0])) if roll else 0.0
             scatter = inverse @ variance @ inverse.T
             covariance = np.zeros((2, 2))
             covariance[:free, :free] = (scatter + np.outer(step, step)) * np.outer(unit, unit)
             if count > 0 and (step**2 < np.maximum(0.01**2, scatter.diagonal() / 10)).all():
                 break
-    return Fit(Placement(*place.tolist()), covariance, match)
+    return Fit(Placement(*place.tolist()), covariance, match, spread)
 
 
 def _compare(
@@ -87,23 +75,17 @@ def _compare(
     near, far = opposites.sides(placement, sense, overlap=True)
     far = far.mirrored()
     measured = near.measured * far.measured
-    one, other = (opposites.band_pass(side.edges, measured) for side in (near, far))
-    difference = one[0] - other[0]  # (directions, bands, offsets)
-    pairs, overlap = measured.sum().clamp(min=1), measured.amax(0).sum()
-    power = (one[0].square() + other[0].square()).sum((0, 2)) / pairs
-    floor = 1e-5 * power.mean() + 1e-20  # even exact data are only interpolated so well
-    mismatch = difference.square().sum((0, 2)) / pairs + floor
-    # Each pair of columns may occur twice, once with either of them on the near side.
-    edges, differences = (
-        _independent_profiles(profiles) * overlap / (2 * opposites.grain)
-        for profiles in (one[0] + other[0], difference)
-    )
-    levels = _level_correlation(near.edges[0], far.edges[0], measured)
-
-    one, other = one[1:], other[1:]
+    filtered = opposites.band_pass(torch.stack([near.edges, far.edges]), measured)
+    edges = torch.stack([near.edges[0], far.edges[0]])
+    match = measure_match(filtered[:, 0], edges, measured, opposites.grain)
+    difference = filtered[0, 0] - filtered[1, 0]  # (directions, bands, offsets)
+    derivatives = filtered[:, 1:]
     if weighted:
-        whiten, trust = _weights(difference, measured, differences, floor)
-        difference, one, other = (whiten @ x * trust.sqrt() for x in (difference, one, other))
+        whiten, trust = _weights(difference, measured, match)
+        difference, derivatives = (
+            (whiten @ x).mul_(trust.sqrt()) for x in (difference, derivatives)
+        )
+    one, other = derivatives
     # The product of the two sides' slopes leaves their noise out of the curvature.
     product = one.flatten(1) @ other.flatten(1).T
     slopes = one - other
@@ -114,17 +96,14 @@ def _compare(
     block = (torch.arange(1 - count, count, 2, device=device).abs() * _BLOCKS) // count
     by_block = by_offset @ (block[:, None] == torch.arange(_BLOCKS, device=device)).float()
     centred = by_block - by_block.mean(1, keepdim=True)
-    noise = difference.square().sum() / (pairs * len(power)) * opposites.grain
+    noise = difference.square().mean(1).sum() / measured.sum().clamp(min=1) * opposites.grain
     variance = centred @ centred.T + slopes.flatten(1) @ slopes.flatten(1).T * noise
-    sums = by_block.sum(1), -2 * (product + product.T), variance
-    *match, gradient, curvature, spread = _on_host(
-        mismatch, power + floor, overlap, edges, differences, levels, *sums
-    )
-    return Match(*match), gradient, curvature, spread
+    gradient, curvature, scatter = on_host(by_block.sum(1), -2 * (product + product.T), variance)
+    return match, gradient, curvature, scatter
 
 
 def _weights(
-    difference: torch.Tensor, measured: torch.Tensor, independent: torch.Tensor, floor: torch.Tensor
+    difference: torch.Tensor, measured: torch.Tensor, match: Match
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """A matrix that makes the bands' differences independent and alike, and the trust in each ray.
 
@@ -133,42 +112,15 @@ def _weights(
     aside stray counts, and details that the two sides see differently.
     """
     trust, eye = measured, np.eye(difference.shape[1])
+    # Few differences give chance correlations, so these are shrunk towards none.
+    shrink = np.clip(len(eye) / max(float(match.independent), 1), 0.01, 1)
     for _ in range(2):
         products = ((difference * trust) @ difference.mT).sum(0) / trust.sum().clamp(min=1)
-        covariance, count, least = _on_host(products, independent, floor)
-        # Few differences give chance correlations, so these are shrunk towards none.
-        shrink = np.clip(len(eye) / max(count, 1), 0.01, 1)
-        covariance = covariance * (1 - shrink + shrink * eye)
-        covariance += eye * (least + covariance.diagonal().mean() / 100)
+        covariance = on_host(products)[0] * (1 - shrink + shrink * eye)
+        # No band, not even one of exact zeros, may count for over a hundred times the usual.
+        covariance += eye * (covariance.diagonal().mean() / 100 + 1e-5 * match.power.mean())
         inverse_root = np.linalg.inv(np.linalg.cholesky(covariance))
         whiten = torch.as_tensor(inverse_root, device=difference.device).float()
         local = F.avg_pool1d((whiten @ difference).square().mean(1, keepdim=True), 9, 1, 4)
         trust = measured / (1 + local / 4)
     return whiten, trust
-
-
-def _independent_profiles(profiles: torch.Tensor) -> torch.Tensor:
-    """How many of these (directions, bands, offsets) differ: 1 if all are alike, as with rings.
-
-    It is the participation ratio of the eigenvalues of their Gram matrix, from 256 at most.
-    """
-    rows = profiles[:: math.ceil(profiles[..., 0].numel() / 256)].flatten(0, 1).double()
-    gram = rows @ rows.T
-    return gram.trace().square() / gram.square().sum().clamp(min=1e-300)
-
-
-def _level_correlation(
-    one: torch.Tensor, other: torch.Tensor, measured: torch.Tensor
-) -> torch.Tensor:
-    """The correlation of the profiles that have these edges, each taken about its own mean."""
-    levels = torch.stack([one, other]).mul_(measured).cumsum(-1).mul_(measured)
-    means = levels.sum(-1, keepdim=True) / measured.sum(-1, keepdim=True).clamp(min=1)
-    levels -= means * measured
-    return 2 * (levels[0] * levels[1]).sum() / levels.square().sum().clamp(min=1e-30)
-
-
-def _on_host(*tensors: torch.Tensor) -> list[np.ndarray]:
-    """These small tensors as float64 arrays, for one wait on the device."""
-    joined = torch.cat([tensor.double().flatten() for tensor in tensors]).cpu()
-    pieces = joined.split([tensor.numel() for tensor in tensors])
-    return [p.numpy().reshape(t.shape) for p, t in zip(pieces, tensors, strict=True)]

@@ -5,20 +5,11 @@ import math
 import numpy as np
 import torch
 
+from .match import merit
 from .opposites import Opposites
 from .scanner import Placement
 
 _LEAST_OVERLAP = 6  # bins that have their opposites on the panel: fewer are all taper
-
-
-def merit(correlation: np.ndarray, overlap: np.ndarray) -> np.ndarray:
-    """How good a match is, by Fisher's transform of its correlation and the bins that overlap.
-
-    Significance grows as the root of the overlap. Ranking by that would put a half fan's exact but
-    narrow match behind a rough one about the panel's centre, and ignoring the overlap would favour
-    chance matches at the panel's sides. The fourth root lies midway.
-    """
-    return np.arctanh(np.clip(correlation, 0, 0.9999)) * np.clip(overlap, 0, None) ** 0.25
 
 
 def candidates(opposites: Opposites, roll: float, sense: int) -> list[tuple[float, Placement]]:

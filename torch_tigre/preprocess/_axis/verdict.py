@@ -6,15 +6,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .opposites import Opposites
-from .refine import Fit, Match, refine
+from .refine import Fit, refine
 from .sample import Sample
 from .scanner import Placement, Scanner
-from .search import candidates, merit
+from .search import candidates
 from .views import Turn
 
 Sense = Literal["confirmed", "reversed", "unknown", "not applicable"]
 
 _SEARCH_COLUMNS = 256  # the search and the check of the sense run on a panel binned to so many
+_NEAR_SIDE = 24  # coarse bins: nearer to a side, the axis may show only on the fine sample
 # A match must be so many standard deviations from chance. Noise and rings alone reached 2.
 _SIGNIFICANT = 3.0
 
@@ -37,42 +38,56 @@ def undecided(scanner: Scanner, reason: str) -> Verdict:
 def judge(scanner: Scanner, turn: Turn, sample: Sample, roll: bool, sense: bool) -> Verdict:
     """Find the axis on a coarse sample, choose the sense there, and finish on the fine sample."""
     rows, narrow = sample.object_rows(), sample.narrowed(_SEARCH_COLUMNS)
-    coarse, fine = (Opposites(scanner, turn, s, rows) for s in (narrow, sample))
+    fine = Opposites(scanner, turn, sample, rows)
+    coarse = fine if narrow is sample else Opposites(scanner, turn, narrow, rows)
     signs = (1, -1) if sense and not scanner.parallel else (1,)
-    starts = [
-        (value, sign, start)
-        for sign in signs
-        for start_roll in {scanner.given.roll, 0.0 if roll else scanner.given.roll}
-        for value, start in candidates(coarse, start_roll, sign)
-    ]
-    fits = [(sign, _fit(coarse, start, sign, roll)) for sign, start in _promising(starts, narrow)]
-    fits = sorted((f for f in fits if _is_credible(f[1], coarse)), key=lambda f: -_merit(f[1]))
+    fits = _credible_fits(coarse, signs, roll, scanner.shape[2])
+    if not fits and coarse is not fine:  # a half fan's overlap may be a few coarse bins wide
+        coarse, fits = fine, _credible_fits(fine, signs, roll, _NEAR_SIDE * narrow.width)
     if not fits:
         return undecided(scanner, "opposite rays do not match clearly about any column")
     sign, best = fits[0]
-    for other_sign, rival in fits[1:]:
-        apart = (
-            abs(rival.placement.column - best.placement.column) > 2 * coarse.grain * narrow.width
-        )
-        if other_sign == sign and apart and _lead(best.match, rival.match) <= 0:
-            columns = f"{best.placement.column:.1f} and {rival.placement.column:.1f}"
-            return undecided(scanner, f"opposite rays match about columns {columns} alike")
+    for rival in (fit for other_sign, fit in fits[1:] if other_sign == sign):
+        columns = best.placement.column, rival.placement.column
+        apart = abs(columns[0] - columns[1]) > coarse.grain * coarse.sample.width
+        if apart and not best.match.beats(rival.match):
+            reason = "opposite rays match about columns {:.1f} and {:.1f} alike".format(*columns)
+            return undecided(scanner, reason)
 
-    doubts: list[str] = []
+    doubts: tuple[str, ...] = ()
     found: Sense = "not applicable" if scanner.parallel else "unknown"
     if len(signs) == 2:
         # The other sense gets its best chance: from its own starts, and from this placement.
         others = [fit for other_sign, fit in fits if other_sign != sign]
-        other = max([*others, refine(coarse, best.placement, -sign, False)], key=_merit)
-        if _lead(best.match, other.match) > 0:
+        others.append(refine(coarse, best.placement, -sign, False))
+        other = max(others, key=lambda fit: fit.match.merit)
+        if best.match.beats(other.match):
             found = "confirmed" if sign == 1 else "reversed"
         else:
-            doubts.append(_unknown_sense(best, other, scanner))
-            if sign == -1 and _is_credible(other, coarse):
-                sign, best = 1, other
+            doubts = (_unknown_sense(best, other, scanner),)
+            if sign == -1:
+                sign, best = 1, _fit(coarse, other.placement, 1, roll)
 
-    fit = best if narrow is sample else _fit(fine, best.placement, sign, roll)
-    return _settled(fine, fit, roll, found, tuple(doubts))
+    fit = best if coarse is fine else _fit(fine, best.placement, sign, roll)
+    return _settled(fine, fit, roll, found, doubts)
+
+
+def _credible_fits(
+    opposites: Opposites, signs: tuple[int, ...], roll: bool, from_side: float
+) -> list[tuple[int, Fit]]:
+    """Those within so many columns of a side of the panel, best first, each after its sense."""
+    given, last = opposites.scanner.given.roll, opposites.scanner.shape[2] - 1
+    starts = [
+        (value, sign, start)
+        for sign in signs
+        for start_roll in {given, 0.0 if roll else given}  # the given one may have the wrong sign
+        for value, start in candidates(opposites, start_roll, sign)
+        if min(start.column, last - start.column) < from_side
+    ]
+    promising = _promising(starts, opposites.sample)
+    fits = [(sign, _fit(opposites, start, sign, roll)) for sign, start in promising]
+    credible = [(sign, fit) for sign, fit in fits if _is_credible(fit, opposites)]
+    return sorted(credible, key=lambda pair: -pair[1].match.merit)
 
 
 def _promising(
@@ -95,7 +110,8 @@ def _fit(opposites: Opposites, start: Placement, sign: int, roll: bool) -> Fit:
         fit = refine(opposites, start, sign, True)
         lever = _roll_lever(opposites)
         error, change = fit.error(lever, 0), abs(fit.placement.roll - given) * lever
-        if error < max(_trusted_error(opposites.scanner), change / 4):
+        # A ball on the axis shows it at one height, and only its pixels' grid would set the roll.
+        if fit.spread > lever / 10 and error < max(_trusted_error(opposites.scanner), change / 4):
             return fit
     middle = _object_levers(opposites).mean()  # the axis stays where it was at the object
     column = start.column + (start.roll - given) * float(middle)
@@ -147,35 +163,16 @@ def _roll_lever(opposites: Opposites) -> float:
     return max(float(np.ptp(_object_levers(opposites))) / 2, opposites.scanner.shape[2] / 8)
 
 
-def _merit(fit: Fit) -> float:
-    return float(merit(np.array(fit.match.correlation), fit.match.overlap))
-
-
 def _is_credible(fit: Fit, opposites: Opposites) -> bool:
     """Whether the match is neither chance, nor a detail that is roughly symmetric by itself.
 
     The wall of a tube in a half fan is such a detail. Its edges match, but not the levels on its
     two sides, and its parts disagree about the column.
     """
-    match = fit.match
-    # Fisher's transform of a chance correlation among n values has a variance of about 1 / n.
-    fisher = math.atanh(min(max(match.correlation, 0), 0.9999))
-    significant = fisher * math.sqrt(match.independent_edges) > _SIGNIFICANT
-    error = fit.error(float(_object_levers(opposites).mean())) / opposites.sample.width
-    return bool(significant and match.level_correlation > 0.5 and error < opposites.blur / 3)
-
-
-def _lead(best: Match, other: Match) -> float:
-    """By how much one match beats another, beyond what chance would give: positive if it does.
-
-    It is the logarithm of the ratio of their mismatches, averaged over the bands that show the
-    object. For n independent differences that scatters by 2 / √n if their noise is unrelated, and
-    by less here, where they share it. A further 0.2 allows for their different interpolation.
-    """
-    ratio = np.log(other.mismatch / other.power) - np.log(best.mismatch / best.power)
-    weights = np.clip(1 - best.mismatch / best.power, 1e-6, None)
-    count = max(1, min(best.independent_differences, other.independent_differences))
-    return float(np.average(ratio, weights=weights) - 0.2 - 2.5 / math.sqrt(count))
+    if fit.match.significance < _SIGNIFICANT or fit.match.level_correlation < 0.5:
+        return False
+    error = fit.error(float(_object_levers(opposites).mean()))
+    return error < opposites.blur * opposites.sample.width / 3
 
 
 def _unknown_sense(best: Fit, other: Fit, scanner: Scanner) -> str:
