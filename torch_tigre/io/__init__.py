@@ -5,5 +5,6 @@ It needs the `io` extra. Each format's library is imported when that format is f
 
 from .reading import read
 from .scan import MeasuredScan
+from .writing import write
 
-__all__ = ["MeasuredScan", "read"]
+__all__ = ["MeasuredScan", "read", "write"]
