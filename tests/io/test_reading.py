@@ -163,7 +163,28 @@ def test_vectors_get_the_default_volume_of_the_same_scan(folder):
     np.testing.assert_allclose(geo.dVoxel, (0.6, 0.4, 0.4))
 
 
+def test_a_panel_on_its_side_gets_the_volume_that_it_sees(folder):
+    full = tt.VectorGeometry.from_geometry(tt.Geometry(**CONE, **VOLUME), ANGLES)
+    geo = tt.VectorGeometry(source=full.source, centre=full.centre, u=full.v, v=-full.u)
+    geo = read(folder, geo=geo, angles=None).geo
+    assert tuple(geo.nVoxel) == (13, 10, 10)
+    np.testing.assert_allclose(geo.dVoxel, (0.6, 0.4, 0.4))
+
+
+def test_an_axis_beyond_the_panel_only_doubles_the_default_volume(folder):
+    geo = read(folder, geo=tt.Geometry(mode="parallel", dDetector=1, offDetector=(0, 1e4))).geo
+    assert tuple(geo.nVoxel) == (10, 27, 27)
+
+
+@pytest.mark.parametrize("geo", ["cone", CONE])
+def test_what_is_no_geometry_is_refused(folder, geo):
+    with pytest.raises(TypeError, match="geo must be a Geometry"):
+        read(folder, geo=geo)
+
+
 def test_the_users_volume_is_kept(folder):
+    geo = read(folder, geo=tt.Geometry(**CONE, offOrigin=(2, 0, 1))).geo
+    assert tuple(geo.offOrigin) == (2, 0, 1)
     geo = read(folder, geo=tt.Geometry(**CONE, **VOLUME), bin=2).geo
     assert tt.Projector(geo, ANGLES).domain_shape == (8, 8, 8)
 
@@ -199,7 +220,13 @@ def test_angles_are_matched_to_the_images(folder, angles, views):
         ({"angles": None}, "Pass angles="),
         ({"geo": None}, "Pass geo="),
         ({"geo": tt.Geometry(**CONE, nDetector=(13, 10))}, r"nDetector must be .* \(10, 13\)"),
-        ({"geo": tt.Geometry(dDetector=1)}, "must have DSO and DSD"),
+        ({"geo": tt.Geometry(dDetector=1)}, "DSO"),
+        ({"rows": slice(1.5, 4)}, "rows must be a slice"),
+        ({"angles": ANGLES * np.nan}, "angles must be finite"),
+        ({"geo": tt.Geometry(**CONE, COR=np.ones(9))}, "COR"),
+        ({"geo": tt.Geometry(**CONE, COR=np.ones(4))}, "COR"),
+        ({"geo": tt.Geometry(**CONE, offDetector=3)}, "offDetector"),
+        ({"geo": tt.Geometry(**CONE, dVoxel=1)}, "nVoxel"),
     ],
 )
 def test_a_bad_argument_is_named(folder, options, message):

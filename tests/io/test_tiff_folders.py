@@ -1,6 +1,5 @@
 """TIFFs of every layout, and plain folders of them."""
 
-import importlib.util
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -236,13 +235,6 @@ def test_an_absurd_size_is_refused(tmp_path):
     retag(write(tmp_path, "a{}.tif", compression="zlib")[0], ImageWidth=2**31)
     with pytest.raises(ValueError, match=r"a0\.tif .* claims"):
         describe(tmp_path)
-
-
-@pytest.mark.skipif(importlib.util.find_spec("imagecodecs") is not None, reason="has the decoders")
-def test_a_missing_decoder_is_named(tmp_path):
-    retag(write(tmp_path, "a{}.tif")[0], Compression=5)  # LZW
-    with pytest.raises(ValueError, match=r"a0\.tif .* pip install imagecodecs"):
-        describe(tmp_path).counts[:]
 
 
 def test_a_missing_library_is_named_with_its_extra(tmp_path, monkeypatch):

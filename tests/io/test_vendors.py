@@ -252,13 +252,13 @@ def test_nikons_table_of_angles_is_used_only_if_it_is_switched_on(tmp_path):
     (tmp_path / "part.ang").write_text("View Angle\n" + rows)
     assert_reads_as_written(tmp_path, written)
     set_key(written.path, "AngleFile_Use", True)
-    np.testing.assert_allclose(tt.io.read(tmp_path).angles, -np.deg2rad(degrees[:6]))
+    np.testing.assert_allclose(tt.io.read(tmp_path).angles, np.deg2rad(degrees[:6]))
 
 
 @pytest.mark.parametrize(
     ("vendor", "key", "value", "offset"),
     [
-        ("nikon", "DetectorOffsetX", 3, (0, 3)),
+        ("nikon", "DetectorOffsetX", 3, (0, -3)),
         ("nikon", "DetectorOffsetY", 3, (3, 0)),
         ("skyscan", "Optical Axis (line)", 1, (6, 0)),  # 1.5 rows of 4 mm under the middle
         ("waygate", "cy", 1, (-6, 0)),  # 1.5 rows above it
@@ -356,8 +356,8 @@ def test_damaged_text_is_read_or_refused_with_a_message(tmp_path, name):
 @pytest.mark.parametrize(
     ("folder", "shape", "voxel", "span"),
     [
-        ("nikon/old", (3142, 2000, 2000), 0.01360917, -360),
-        ("nikon/new", (1570, 1000, 1000), 0.02, -361.03),
+        ("nikon/old", (3142, 2000, 2000), 0.01360917, 360),
+        ("nikon/new", (1570, 1000, 1000), 0.02, 361.03),
         ("skyscan/1173", (1200, 2240, 2240), 0.02684486, 240),
         ("waygate", (1300, 2024, 2014), 0.01029065, 360),
     ],

@@ -45,11 +45,14 @@ class Written:
 
 
 def write_nikon(folder, name="part", *, old=False, stated=True, **scan):
-    """`old` gives the older keys for the centre. If not `stated`, the file has a centre of 0."""
-    written = _simulate(folder, -1, start=20, shifts_source=True, **scan)
+    """Its images are as seen from behind the panel.
+
+    `old` gives the older keys for the centre. If not `stated`, the file has a centre of 0.
+    """
+    written = _simulate(folder, 1, start=20, shifts_source=True, **scan)
     geo, views = written.geo, len(written.angles)
     (rows, columns), pitch = geo.nDetector, geo.dDetector[0]
-    right, roll = (-geo.COR, geo.rotDetector[0]) if stated else (0, 0)
+    right, roll = (geo.COR, -geo.rotDetector[0]) if stated else (0, 0)
     lean = np.tan(roll) * rows * pitch / 2
     centre = {"ObjectOffsetX": right, "ObjectRoll": -np.rad2deg(roll), "ObjectTilt": 0}
     if old:
@@ -71,12 +74,12 @@ def write_nikon(folder, name="part", *, old=False, stated=True, **scan):
         "WhiteLevel": WHITE,
         "Projections": views,
         "InitialAngle": 20,
-        "AngularStep": np.rad2deg(written.angles[0] - written.angles[1]),
+        "AngularStep": np.rad2deg(written.angles[1] - written.angles[0]),
         "Units": "mm",
     }
     written.path /= f"{name}.xtekct"
     _write_ini(written.path, {"XTekCT": settings, "CTPro": {"AngleFile_Use": False}})
-    return _write_views(written, WHITE, lambda view: f"{name}_{view + 1:04}.tif")
+    return _write_views(written, WHITE, lambda view: f"{name}_{view + 1:04}.tif", mirrored=True)
 
 
 def write_skyscan(folder, name="part_", *, direction="CC", stated=True, **scan):
@@ -198,11 +201,11 @@ def _simulate(
     return Written(Path(folder), geo, angles, PHANTOM.projections(geo, angles).numpy(), [])
 
 
-def _write_views(written, white, file_name, dark=0):
+def _write_views(written, white, file_name, dark=0, mirrored=False):
     folder = written.path if written.path.is_dir() else written.path.parent
     for view, counts in enumerate(dark + white * np.exp(-written.line_integrals)):
         written.images.append(folder / file_name(view))
-        _write_image(written.images[-1], counts)
+        _write_image(written.images[-1], counts[:, ::-1] if mirrored else counts)
     return written
 
 

@@ -89,7 +89,9 @@ def _add_corrections(command: argparse.ArgumentParser) -> None:
 
 def _add_reconstruction(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("reconstruction").add_argument
-    add("--slices", type=_range, metavar="A:B", help="only these, from 0 at the bottom, after --bin")
+    add(
+        "--slices", type=_range, metavar="A:B", help="only these, from 0 at the bottom, after --bin"
+    )
     add("--method", type=_name, choices=_METHODS, default="fdk", metavar="NAME", help="%(choices)s")
     add("--iterations", type=_count, metavar="N", help="of an iterative method; 20 by default")
     add("--filter", type=_name, choices=list(WINDOWS), metavar="NAME", help="fdk's: %(choices)s")
@@ -148,7 +150,9 @@ def _range(text: str) -> slice:
 
 def _bytes(text: str) -> int:
     """The unit is needed, since a bare 4 could mean bytes or gigabytes."""
-    found = re.fullmatch(r"\s*([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*([KMGT])(?:I?B)?\s*", text.upper())
+    found = re.fullmatch(
+        r"\s*([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*([KMGT])(?:I?B)?\s*", text.upper()
+    )
     if found is None or not (size := int(float(found[1]) * 1024 ** ("KMGT".index(found[2]) + 1))):
         raise argparse.ArgumentTypeError(f"must be a size, such as 500M or 4G; got {text!r}")
     return size

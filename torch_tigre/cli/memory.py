@@ -73,6 +73,6 @@ def _device(name: Any) -> torch.device:
         return wanted.device()
     except ValueError:
         raise ValueError(
-            f"--device must be cpu, or one of this machine's {torch.cuda.device_count()} GPUs, such "
-            f"as cuda or cuda:0; got {name!r}."
+            f"--device must be cpu, or one of this machine's {torch.cuda.device_count()} GPUs, "
+            f"such as cuda or cuda:0; got {name!r}."
         ) from None

@@ -178,6 +178,12 @@ def _phase_retrieval(scan: MeasuredScan, options: argparse.Namespace) -> Any:
     if scan.unit != "mm":
         raise ValueError(f"--paganin needs the pixels' size, which {scan.path} lacks. Add --pixel.")
     if (is_parallel or by_vectors(scan.geo)) and not options.distance:
-        raise ValueError("--paganin needs the distance from the object to the panel. Add --distance.")
-    physics = {"energy": options.energy, "delta_beta": options.paganin, "distance": options.distance}
+        raise ValueError(
+            "--paganin needs the distance from the object to the panel. Add --distance."
+        )
+    physics = {
+        "energy": options.energy,
+        "delta_beta": options.paganin,
+        "distance": options.distance,
+    }
     return functools.partial(preprocess.paganin, geo=scan.geo, **physics)

@@ -10,6 +10,7 @@ from .._geometry.record import by_vectors
 from .._geometry.tigre_geometry import Geometry
 from ..io import MeasuredScan, reading
 from ..io.description import Description
+from ..io.stack import Stack
 
 
 def has_angles(found: Description) -> bool:
@@ -45,7 +46,7 @@ def with_options(found: Description, options: argparse.Namespace) -> Description
                 "the others."
             )
     if isinstance(axis, float):
-        _place_axis(geo, axis, found.counts.shape[2])
+        _place_axis(geo, axis, found.counts)
     if options.step is not None:
         found.angles = np.deg2rad(options.step) * np.arange(len(found.counts))
     elif options.angles is not None:
@@ -66,11 +67,15 @@ def measured(found: Description, options: argparse.Namespace) -> MeasuredScan:
     return reading.selected(found, options.bin, options.rows, options.columns, options.views)
 
 
-def _place_axis(geo: Geometry, column: float, columns: int) -> None:
+def _place_axis(geo: Geometry, column: float, counts: Stack) -> None:
+    """At this column of the images' files."""
+    columns = counts.shape[2]
     if not 0 <= column <= columns - 1:
         raise ValueError(f"--axis must be a column from 0 to {columns - 1}; got {column:g}.")
-    geo.COR = 0.0
-    geo.offDetector = np.array([geo.offDetector[0], ((columns - 1) / 2 - column) * geo.dDetector[1]])
+    geo.COR, column = 0.0, counts.stored_column(column)  # A mirror image is its own inverse.
+    geo.offDetector = np.array(
+        [geo.offDetector[0], ((columns - 1) / 2 - column) * geo.dDetector[1]]
+    )
 
 
 def _angles_in(path: Path) -> np.ndarray:

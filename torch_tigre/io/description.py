@@ -17,8 +17,8 @@ class Description:
         format: its name for people, such as "Nikon".
         path: the metadata file, or the folder if there is none.
         geo: the scanner, with the whole panel and without a volume. None if the files have none.
-        angles: radians, one for each frame of `counts`. None with vectors, or if the files have none.
-        counts, flats, darks: the images. If only the metadata is there, `counts` has `AbsentImages`.
+        angles: radians, one for each frame of `counts`. None with vectors, or if they are unknown.
+        counts, flats, darks: the images. With the metadata alone, `counts` has `AbsentImages`.
         white: the counts of a ray through air, if the flats are already applied: one number, or one
             for each view.
         is_logged: whether `counts` already holds line integrals.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._geometry.fields import grid, numbers
+from .._geometry.reading import read_scan
 from .._geometry.record import GRID_FIELDS, PER_VIEW, VECTORS, by_vectors, is_set, stored
 from .._geometry.tigre_geometry import Geometry
 from ..errors import without_scan_warnings
@@ -23,6 +24,11 @@ def with_panel(geo: Any, shape: tuple[int, ...]) -> Any:
     """A copy of any geometry as one of ours, whose panel has so many rows and columns."""
     if by_vectors(geo):
         geo = copy.deepcopy(geo)
+    elif not any(hasattr(geo, name) for name in ("dDetector", "sDetector")):
+        raise TypeError(
+            "geo must be a Geometry, a VectorGeometry or TIGRE's own geometry; got "
+            f"{type(geo).__name__}. Build one, as in tt.Geometry(DSO=500, DSD=1000, dDetector=0.2)."
+        )
     else:
         fields = {name: stored(geo, name) for name in Geometry.FIELDS}
         geo = Geometry(**{n: copy.deepcopy(v) for n, v in fields.items() if v is not None})
@@ -39,6 +45,19 @@ def with_panel(geo: Any, shape: tuple[int, ...]) -> Any:
         pitch = grid({name: numbers(name, stored(geo, name)) for name in names}, "Detector")[1]
         geo.dDetector, geo.sDetector = np.array(pitch), np.zeros(2)
     return geo
+
+
+def check(geo: Any, angles: np.ndarray | None) -> None:
+    """Raise what an operator would raise. If `geo` has no volume yet, the rest is checked."""
+    if not has_volume(geo):
+        geo = copy.copy(geo)
+        geo.nVoxel, geo.dVoxel = 1, _pixel_width(geo)
+    with without_scan_warnings():
+        read_scan(geo, angles)
+
+
+def _pixel_width(geo: Any) -> float:
+    return np.linalg.norm(geo.u, axis=-1).min() if by_vectors(geo) else geo.dDetector[1]
 
 
 def selected(geo: Any, views: np.ndarray, rows: range, columns: range, bin: int) -> Any:
@@ -90,7 +109,7 @@ def with_default_volume(geo: Any) -> Any:
     """A copy whose voxels are as large as the pixels are at the axis, and fill what the panel sees.
 
     The volume is as wide as the panel, or for a half fan as its long side and that side's mirror
-    image. A `Geometry`'s volume is moved up or down to face the panel's middle.
+    image. Unless a `Geometry` has an `offOrigin`, its volume is raised to face the panel's middle.
     """
     geo = copy.copy(geo)
     geo.nVoxel, geo.dVoxel, geo.sVoxel = np.ones(3, np.int64), np.ones(3), np.zeros(3)
@@ -99,38 +118,40 @@ def with_default_volume(geo: Any) -> Any:
 
 def _facing_panel(geo: Geometry) -> Geometry:
     is_parallel = str(geo.mode).lower() == "parallel"
-    if not is_parallel and not (is_set(geo.DSO) and is_set(geo.DSD)):
-        raise ValueError(
-            f"geo must have DSO and DSD in a cone beam; got {geo.DSO} and {geo.DSD}. Give both, or "
-            "set mode='parallel'."
-        )
     shrink = 1.0 if is_parallel else float(np.mean(geo.DSO) / np.mean(geo.DSD))
     (nv, nu), (dv, du) = geo.nDetector, shrink * geo.dDetector
     up, right = (shrink * part.mean() for part in _parts(geo.offDetector, 2))
     side = _side(nu, (right + np.mean(geo.COR)) / du)
     geo.nVoxel, geo.dVoxel = np.array([nv, side, side]), np.array([dv, du, du])
-    if not np.ndim(geo.offOrigin) > 1:
-        geo.offOrigin = np.array([up, *_parts(geo.offOrigin, 3)[1:]])
+    if not is_set(geo.offOrigin):
+        geo.offOrigin = np.array([up, 0, 0])
     return geo
 
 
 def _around_origin(geo: Any) -> Any:
-    """The axis is taken to be whichever of x, y and z lies nearest to the panel's columns."""
+    """The rotation axis is taken to be whichever of x, y and z the beam crosses most squarely."""
     flat = copy.copy(geo)
-    flat.detector, flat.dVoxel = "flat", np.full(3, np.linalg.norm(geo.u, axis=-1).min())
+    flat.detector, flat.dVoxel = "flat", np.full(3, _pixel_width(geo))
     with without_scan_warnings():
         matrices = np.asarray(flat.to_matrices()).reshape(-1, 3, 4)
     matrices = matrices / matrices[:, 2:, 3:]
-    (nv, nu), origin = geo.nDetector, matrices[:, :2, 3]  # its column and its row in each view
+    counts, origin = geo.nDetector[::-1], matrices[:, :2, 3]  # both as (column, row)
     slopes = matrices[:, :2, :3] - origin[..., None] * matrices[:, 2:, :3]
-    du, dv = 1 / np.linalg.norm(slopes, axis=-1).mean(0)
-    right, up = np.array([nu - 1, nv - 1]) / 2 - origin.mean(0)
-    is_axis = np.arange(3) == np.abs(np.reshape(geo.v, (-1, 3))).mean(0)[::-1].argmax()
-    geo.nVoxel = np.where(is_axis, nv + 2 * round(abs(up)), _side(nu, right))
-    geo.dVoxel = np.where(is_axis, dv, du)
+    sizes = 1 / np.linalg.norm(slopes, axis=-1).mean(0)
+    offsets = (counts - 1) / 2 - origin.mean(0)
+
+    steps = np.stack(np.broadcast_arrays(geo.u, geo.v)).reshape(2, -1, 3)
+    steps = steps / np.linalg.norm(steps, axis=-1, keepdims=True)
+    facing, along = np.abs(np.cross(*steps)).mean(0), np.abs(steps).mean(1)
+    axis = (facing - along[1] / 100).argmin()  # one view leaves two, and the upright one is taken
+    up = along[:, axis].argmax()  # 0 for a panel that lies on its side
+    is_axis, height = np.arange(3)[::-1] == axis, counts[up] + 2 * round(abs(offsets[up]))
+    geo.nVoxel = np.where(is_axis, height, _side(counts[1 - up], offsets[1 - up]))
+    geo.dVoxel = np.where(is_axis, sizes[up], sizes[1 - up])
     return geo
 
 
 def _side(columns: int, offset: float) -> int:
     """The voxels across a slice, for an axis that is so many columns off the panel's centre."""
-    return columns + (2 * math.ceil(abs(offset)) if abs(offset) > _HALF_FAN * columns else 0)
+    offset = min(abs(offset), columns / 2)  # An axis beyond the panel leaves nothing more to see.
+    return columns + (2 * math.ceil(offset) if offset > _HALF_FAN * columns else 0)

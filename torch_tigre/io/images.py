@@ -35,7 +35,7 @@ class ArrayImages(Images):
 
     def __init__(self, array: np.ndarray, top_row_first: bool = True) -> None:
         self.array, self.top_row_first = array, top_row_first
-        self.shape, self.dtype = array.shape, array.dtype.newbyteorder("=")  # type: ignore[assignment]
+        self.shape, self.dtype = array.shape, array.dtype.newbyteorder("=")
 
     def read(self, frames: np.ndarray, rows: slice, out: np.ndarray) -> None:
         out[...] = self.array[frames, rows]

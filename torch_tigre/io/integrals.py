@@ -1,4 +1,4 @@
-"""`LineIntegrals`: a measured scan's data for the operators, made from its counts as they are read."""
+"""`LineIntegrals`: a scan's data for the operators, made from its counts as they are read."""
 
 import collections
 import os
@@ -59,6 +59,8 @@ class LineIntegrals:
             result[run] = y
         if not np.array_equal(rows, np.arange(band.start, band.stop)):
             result = result[:, torch.as_tensor(rows - band.start)]
+        if not isinstance(columns, slice) or (columns.step or 1) < 0:  # torch has no step back
+            columns = torch.as_tensor(np.arange(self.shape[2])[columns].copy())
         return result.reshape(*views.shape, *result.shape[1:])[..., columns]
 
     def runs(self, views: np.ndarray, rows: slice) -> Iterator[tuple[slice, torch.Tensor]]:
@@ -83,6 +85,7 @@ class LineIntegrals:
         """As `runs`, before any correction. Threads read the next runs while one is in use."""
         runs = stack.runs(len(frames), rows, self._run)
         dtype = torch.from_numpy(np.empty(0, stack.images.dtype)).dtype
+        is_gpu = self.device.type == "cuda"
         ahead: collections.deque[tuple[slice, torch.Tensor, Future]] = collections.deque()
 
         def finished() -> tuple[slice, torch.Tensor]:
@@ -92,8 +95,8 @@ class LineIntegrals:
 
         with ThreadPoolExecutor(_READERS) as pool:
             for run in runs:
-                shape, pinned = stack.stored_shape(run.stop - run.start, rows), self.device.type
-                stored = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned == "cuda")
+                shape = stack.stored_shape(run.stop - run.start, rows)
+                stored = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=is_gpu)
                 reading = pool.submit(stack.stored, frames[run], rows, stored.numpy())
                 ahead.append((run, stored, reading))
                 if len(ahead) > _READERS:
@@ -108,14 +111,14 @@ class LineIntegrals:
         return sum(counts.sum(0) for _, counts in runs) / len(frames)  # type: ignore[return-value]
 
     def _guessed_white(self, sample: torch.Tensor) -> float:
-        """The brightest patch of a typical view. A patch's median leaves out noise and hot pixels."""
+        """The brightest patch of a typical view. Its median leaves out noise and hot pixels."""
         high, wide = (min(8, n) for n in sample.shape[1:])
         patches = sample.unfold(1, high, high).unfold(2, wide, wide).flatten(3).median(-1).values
         white = float(patches.amax((1, 2)).median())
         if self.air is None:
             warn(
-                f"The scan has neither flats nor a white level, so the brightest part of its views "
-                f"({white:.6g} counts) is taken for air. If the object fills the panel, that is too "
-                "low: pass white= to read."
+                "The scan has neither flats nor a white level, so the brightest part of its views "
+                f"({white:.6g} counts) is taken for air. If the object fills the panel, that is "
+                "too low: pass white= to read."
             )
         return white

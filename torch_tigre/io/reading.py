@@ -1,5 +1,6 @@
 """`read`: from a folder or a metadata file to a `MeasuredScan`."""
 
+import contextlib
 import dataclasses
 import os
 from typing import Any
@@ -51,6 +52,8 @@ def overridden(found: Description, geo: Any, angles: Any, white: Any) -> Descrip
     """With what the user gave in place of what the files say, checked against the images."""
     found, count = dataclasses.replace(found), len(found.counts)
     if geo is not None:
+        if found.geo is not None:
+            found.notes += ("The geometry is the given one, whatever is noted of the files' own.",)
         found.geo, found.unit = geo, "mm"
     if angles is not None or by_vectors(found.geo):
         found.angles = None if angles is None else numbers("angles", angles)
@@ -66,6 +69,7 @@ def overridden(found: Description, geo: Any, angles: Any, white: Any) -> Descrip
         _check_vectors(found, angles)
     elif found.angles is not None:
         found.angles = _one_for_each(found.angles, found)
+    grids.check(found.geo, found.angles)
     if white is not None:
         found.white, found.flats, found.is_logged = _white(white, count), None, False
     return found
@@ -141,10 +145,12 @@ def selected(found: Description, bin: Any, rows: Any, columns: Any, views: Any) 
 
 def _kept(name: str, wanted: Any, size: int, bin: int) -> range:
     """As many whole bins as fit, from the first pixel that is wanted."""
-    kept = range(size)[wanted] if isinstance(wanted, slice) else None
+    kept = None
+    with contextlib.suppress(TypeError, ValueError):
+        kept = range(size)[wanted] if isinstance(wanted, slice) else None
     if kept is None or kept.step != 1 or len(kept) < bin:
         raise ValueError(
-            f"{name} must be a slice without a step, which keeps at least {bin} of the panel's "
-            f"{size} {name} (bin is {bin}); got {wanted!r}."
+            f"{name} must be a slice without a step, which keeps at least {bin} of the "
+            f"panel's {size} {name} (bin is {bin}); got {wanted!r}."
         )
     return kept[: len(kept) // bin * bin]

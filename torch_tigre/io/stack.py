@@ -15,14 +15,15 @@ class Stack:
     """Some frames of `images`, cropped and binned, with row 0 at the bottom as the operators need.
 
     It slices like a float32 NumPy array of (frames, rows, columns), and reads only those frames and
-    rows. `np.asarray` reads them all.
+    rows. `np.asarray` reads them all. Columns run to the right as seen from the source, so images
+    that are `mirrored`, as seen from behind the panel, are turned round.
     """
 
     dtype = np.dtype(np.float32)
     ndim = 3
 
-    def __init__(self, images: Images, frames: Any = None) -> None:
-        self.images = images
+    def __init__(self, images: Images, frames: Any = None, *, mirrored: bool = False) -> None:
+        self.images, self.mirrored = images, mirrored
         self.frames = np.arange(images.shape[0]) if frames is None else np.asarray(frames)
         self._rows, self._columns, self._bin = range(images.shape[1]), range(images.shape[2]), 1
 
@@ -69,8 +70,9 @@ class Stack:
         return [slice(first, min(first + step, count)) for first in range(0, count, step)]
 
     def stored_column(self, column: float) -> float:
-        """The same place in the whole image. Both count pixel centres from 0."""
-        return self._columns.start + (column + 0.5) * self._bin - 0.5
+        """The same place in the image's file. Both count pixel centres from 0."""
+        whole = self._columns.start + (column + 0.5) * self._bin - 0.5
+        return self.images.shape[2] - 1 - whole if self.mirrored else whole
 
     def stored_shape(self, count: int, rows: slice) -> tuple[int, int, int]:
         return count, (rows.stop - rows.start) * self._bin, self.images.shape[2]
@@ -91,10 +93,14 @@ class Stack:
 
     def arranged(self, stored: torch.Tensor) -> torch.Tensor:
         """What `stored` returned, on any device, as float32 frames of this stack."""
-        pixels = stored[..., self._columns.start : self._columns.stop].float()
+        first, end, width = self._columns.start, self._columns.stop, self.images.shape[2]
+        if self.mirrored:
+            first, end = width - end, width - first
+        pixels = stored[..., first:end].float()
         if self._bin > 1:
             pixels = torch.nn.functional.avg_pool2d(pixels, self._bin)
-        return pixels.flip(-2) if self.images.top_row_first else pixels
+        backwards = [-2] * self.images.top_row_first + [-1] * self.mirrored
+        return pixels.flip(backwards) if backwards else pixels
 
 
 def axes_of(index: Any) -> tuple[Any, ...]:

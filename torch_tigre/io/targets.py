@@ -29,7 +29,7 @@ def check_free(path: Path, overwrite: bool) -> None:
         raise IsADirectoryError(f"{path} must name a file; it is a folder. Choose another name.")
     if os.path.lexists(path) and not overwrite:
         raise FileExistsError(
-            f"{path} exists already. Choose another name, or ask for it to be overwritten."
+            f"{path} exists already. Choose another name, or pass overwrite=True."
         )
     if not os.access(path.parent, os.W_OK | os.X_OK):
         raise PermissionError(

@@ -117,11 +117,6 @@ def _opened(path: Path) -> Iterator[Any]:
     except Exception as error:
         if isinstance(error, PermissionError) or str(error).startswith(str(path)):
             raise  # It already names the file and the cause.
-        if "imagecodecs" in str(error):
-            raise ValueError(
-                f"{path} is compressed in a way that tifffile cannot decode by itself ({error}). "
-                "Install its decoders: pip install imagecodecs."
-            ) from error
         raise ValueError(
             f"{path} is truncated, damaged or no TIFF ({type(error).__name__}: {error}). Copy it "
             "again."

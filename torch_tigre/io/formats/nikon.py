@@ -1,7 +1,7 @@
 """Nikon (X-Tek) scans: an .xtekct file, and a TIFF for each view.
 
-Nikon publishes no specification. The signs are those of CIL's reader, in our conventions. TIGRE's
-and Tomviz's readers agree with it on the sense of rotation and on the side of the axis.
+Nikon publishes no specification. The signs are those of CIL's reader, in our conventions. It takes
+the images to be as seen from behind the panel, so the files' "right" is the source's left.
 """
 
 import math
@@ -42,8 +42,8 @@ def describe(path: Path) -> Description:
     check_shape(path, *shape)
     notes = [
         "The sense of rotation is the one that other readers use for Nikon, and is unconfirmed.",
-        "Images are taken to be as seen from the source. If they are not, the volume is a mirror "
-        "image, which only an object of known handedness shows.",
+        "Images are taken to be as seen from behind the panel. If they are not, the volume is a "
+        "mirror image, which only an object of known handedness shows.",
     ]
     geo, degrees = _geometry(scan, shape, notes), _degrees(settings, shape[0], notes)
     polynomial = [scan.number(f"CoefX{power}", float(power == 1)) for power in range(5)]
@@ -57,8 +57,8 @@ def describe(path: Path) -> Description:
         format="Nikon",
         path=path,
         geo=geo,
-        angles=-np.deg2rad(degrees),
-        counts=Stack(laboratory.views_of(path, series, shape, notes)),
+        angles=np.deg2rad(degrees),
+        counts=Stack(laboratory.views_of(path, series, shape, notes), mirrored=True),
         white=scan.positive("WhiteLevel") if "WhiteLevel" in scan else None,
         notes=tuple(notes),
     )
@@ -92,8 +92,8 @@ def _geometry(scan: Section, shape: tuple[int, int, int], notes: list[str]) -> G
         )
     DSO, DSD = laboratory.distances(scan, "SrcToObject", "SrcToDetector")
     pitch = np.array([scan.positive("DetectorPixelSizeY"), scan.positive("DetectorPixelSizeX")])
-    offset = np.array([scan.number("DetectorOffsetY", 0), scan.number("DetectorOffsetX", 0)])
-    if offset.any():
+    up, aside = (scan.number(f"DetectorOffset{axis}", 0) for axis in "YX")
+    if up or aside:
         notes.append("The signs of DetectorOffsetX and DetectorOffsetY are unconfirmed.")
     laboratory.check_upright(scan, "ObjectTilt", notes)
 
@@ -102,7 +102,7 @@ def _geometry(scan: Section, shape: tuple[int, int, int], notes: list[str]) -> G
     top, bottom = (centre.number(f"CentreOfRotation{edge}", 0) for edge in ("Top", "Bottom"))
     right = centre.number("ObjectOffsetX", (top + bottom) / 2 * DSO / DSD)
     lean = math.degrees(math.atan2(top - bottom, shape[1] * pitch[0]))
-    roll = -math.radians(centre.number("ObjectRoll", -lean))
+    roll = math.radians(centre.number("ObjectRoll", -lean))
     notes.append(
         f"The axis's offset and roll are from {centre.path.name}, and their signs are unconfirmed."
         if right or roll
@@ -114,8 +114,8 @@ def _geometry(scan: Section, shape: tuple[int, int, int], notes: list[str]) -> G
         DSD=DSD,
         nDetector=np.array(shape[1:]),
         dDetector=pitch,
-        offDetector=offset,
-        COR=0.0 - right,
+        offDetector=np.array([up, 0.0 - aside]),
+        COR=right + 0.0,
         rotDetector=np.array([roll + 0.0, 0, 0]),  # Adding zero turns -0.0 into 0.0.
     )
 
