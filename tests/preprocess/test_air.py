@@ -34,6 +34,15 @@ def test_the_flux_of_each_view_is_found_without_bias(device, name, nv, noise):
     assert error.std() < slack * 0.5 * noise / nv**0.5 + 1e-6
 
 
+def test_the_level_does_not_jump_as_the_beam_drifts(device):
+    """Air on the left darkens by 0.001 a view against that on the right, and no ray does by more."""
+    _, v, u = grid(1, 64, 192)
+    air = 0.001 * np.arange(100)[:, None, None] * (u < 0) + 0.02 * (v / 32) ** 2
+    y = torch.tensor(air + 4 * chord(0.3, u / 192), device=device)
+    levels = (y - subtract_air(y))[:, 0, 0]
+    assert levels.diff().abs().max() < 0.002
+
+
 def test_views_are_independent_and_outliers_ignored(device):
     y = torch.tensor(rods(6, 1, 256), device=device) + 0.01 * torch.randn(6, 1, 256, device=device)
     y[0, 0, 2], y[1, 0, 3], y[2, 0, 250], y[5] = -5, 12, torch.nan, 0

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from torch_tigre.errors import ScanWarning
 from torch_tigre.preprocess import line_integrals
 
 
@@ -51,6 +52,12 @@ def test_a_flat_that_is_not_above_the_dark_gives_zero(device):
     y.sum().backward()
     np.testing.assert_allclose(counts.grad.cpu()[0, 0], [0, 0, 0, 0, -1 / 100], rtol=1e-6)
     np.testing.assert_allclose(flat.grad.cpu()[0], [0, 0, 0, 0, 1 / 200], rtol=1e-6)
+
+
+@pytest.mark.parametrize("beam", [{"flats": np.full((3, 4), 100)}, {"white": 1}])
+def test_a_beam_under_the_dark_has_a_warning(device, beam):
+    with pytest.warns(ScanWarning, match="must be above the dark; got 0%"):
+        line_integrals(torch.ones(2, 3, 4, device=device), darks=np.full((3, 4), 5000), **beam)
 
 
 def test_unsigned_counts_under_the_dark_do_not_wrap():

@@ -3,6 +3,7 @@ import pytest
 import torch
 from faults import break_pixels, chord, counted, grid, rods
 
+from torch_tigre.errors import ScanWarning
 from torch_tigre.preprocess import find_dead_pixels
 
 
@@ -87,6 +88,15 @@ def test_flats_and_darks_show_faults_of_any_shape(device):
     y = rods(12, 48, 64)
     frames = np.stack([counted(y, 1e4 * gain), counted(0 * y, 1e4 * gain), 0 * y]) + dark + noise
     np.testing.assert_array_equal(found(device, *frames), (gain < 1) | (dark > 100))
+
+
+def test_a_gap_too_high_to_mend_has_a_warning(device):
+    gain = np.ones((40, 32))
+    gain[:6] = gain[10:14] = 0
+    assert (found(device, counted(rods(12, 40, 32), 1e4 * gain), 1e4 * gain) == (gain == 0)).all()
+    gain[20:25] = 0
+    with pytest.warns(ScanWarning, match="Rows 20 to 24"):
+        found(device, counted(rods(12, 40, 32), 1e4 * gain), 1e4 * gain)
 
 
 def test_a_lasting_nan_is_a_fault_and_a_stray_photon_is_not(device):

@@ -70,6 +70,23 @@ def test_a_known_polynomial_and_its_scale():
     assert after == pytest.approx(before, rel=0.005)
 
 
+@pytest.mark.parametrize("radius", [5, 8])
+def test_a_thin_rod_is_improved(radius):
+    """Only the blurred rim of its slice shows what the polynomial does to short paths."""
+    geo = scanner(nDetector=(1, 192), dDetector=0.75)
+    want = Ellipsoids([(0.1, 10, 0, 0, radius, radius, 200)]).projections(geo, TURN).numpy()
+    y = hardened(want)
+    got = correct_hardening(y, fit_hardening(y, geo, TURN))
+    assert crookedness(got, want) < 0.7 * crookedness(y, want)
+
+
+def test_two_materials_have_a_warning():
+    coated = Ellipsoids([(0.05, 0, 0, 0, 28, 25, 200), (-0.02, 0, 0, 0, 21, 18, 200)])
+    with pytest.warns(ScanWarning) as caught:
+        fit_hardening(hardened(coated.projections(scanner(), TURN).numpy()), scanner(), TURN)
+    assert "several materials, or too dense" in str(caught[0].message)
+
+
 def test_only_a_few_rows_of_a_large_scan_are_read():
     """The panel is 20 rows too high, so the orbit's plane is that far under its middle."""
     angles = np.linspace(0, 2 * np.pi, 1200, endpoint=False)

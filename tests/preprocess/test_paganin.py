@@ -4,6 +4,7 @@ import torch
 from faults import propagated, soft_balls
 
 import torch_tigre as tt
+from torch_tigre.errors import ScanWarning
 from torch_tigre.preprocess import paganin, phase
 
 BEAM = {"energy": 20, "delta_beta": 500}
@@ -49,11 +50,18 @@ def test_nothing_wraps_round(device, shape):
     np.testing.assert_allclose(got.cpu(), want, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:Paganin's filter")
 @pytest.mark.parametrize("pixel_size", [1e-7, 1e-2, 1e3])
 def test_an_opaque_object_stays_finite_at_any_pixel_size(device, pixel_size):
     y = torch.zeros(1, 9, 20, device=device)
     y[..., 5:15] = 200
     assert paganin(y, distance=15, pixel_size=pixel_size, **BEAM).isfinite().all()
+
+
+@pytest.mark.parametrize(("scale", "outcome"), [(1e-3, "blurs all"), (1e6, "next to nothing")])
+def test_lengths_in_another_unit_have_a_warning(scale, outcome):
+    with pytest.warns(ScanWarning, match=outcome):
+        paganin(MEASURED, distance=15 * scale, pixel_size=1e-3 * scale, **BEAM)
 
 
 def test_chunks_and_gradients(device, monkeypatch):

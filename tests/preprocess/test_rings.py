@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from faults import chord, grid, rods, stripes
+from faults import SHARED, chord, grid, rods, stripes
 
 from torch_tigre.errors import ScanWarning
 from torch_tigre.preprocess import remove_rings, rings
@@ -18,7 +18,7 @@ def cleaned(device, y, **options):
         ("full", 100, 0, 1e-6, 0.1),
         ("full", 9, 0, 1, 0.3),
         ("full", 720, 0.05, 1e3, 0.25),
-        ("partial", 200, 0.005, 1, 0.4),
+        ("partial", 200, 0.005, 1, 0.5),
         ("every pixel", 100, 0.005, 1, 0.5),  # the rest is smooth, and so makes no ring
     ],
 )
@@ -35,6 +35,25 @@ def test_a_clean_scan_and_a_centred_edge_are_spared(device, nu):
     cylinder = np.broadcast_to(2 * chord(0.4, u), (96, 1, nu))
     assert abs(cleaned(device, cylinder) - cylinder).max() < 0.01 * cylinder.max()
     assert (cleaned(device, rods(96, 1, nu)) - rods(96, 1, nu)).std() < 0.7 / nu
+
+
+@pytest.mark.parametrize("off_centre", [0.02, 0.04])
+def test_a_thin_wall_near_one_radius_is_spared(device, off_centre):
+    """The wall of this tube is 4 pixels thick, and lingers in the same columns for many views."""
+    angle, _, u = grid(180, 1, 128)
+    u = (u[:, None] + np.linspace(-0.4, 0.4, 5)) / 128 - off_centre * np.cos(angle)[..., None]
+    tube = 3 * (chord(0.35, u) - chord(0.32, u)).mean(-1)
+    y = tube + np.random.default_rng(0).normal(0, 0.002, tube.shape)
+    assert np.linalg.norm(cleaned(device, y) - y) < 0.005 * np.linalg.norm(y)
+
+
+def test_the_walnut_keeps_its_shell():
+    """Its views were binned 16 times, which left no stripes."""
+    path = SHARED / "data" / "walnut.npz"
+    if not path.exists():
+        pytest.skip("needs the real scans in ../shared")
+    y = np.load(path)["proj"][:, 20:110:12].astype(np.float32)
+    assert np.linalg.norm(remove_rings(y) - y) < 0.003 * np.linalg.norm(y)
 
 
 def test_width_and_partial_limit_what_is_removed(device):

@@ -87,16 +87,20 @@ def _found_level(y: torch.Tensor) -> torch.Tensor:
         contrast = coarse.nan_to_num(0, 0, 0).amax((-2, -1))[..., None] - lowest
         uneven = (_UNEVEN_SHARE * contrast).clamp(0, _UNEVEN)
         # The lowest of 128 patches of air is about 2.6 deviations under their middle.
-        near = levels.where(levels <= lowest + 6 * scatter + uneven, math.nan)
+        highest = lowest + 6 * scatter + uneven
+        near = levels.where(levels <= highest, math.nan)
         middle = near.nanmedian(-1, keepdim=True).values
         # The median distance from the middle is 0.67 deviations, so this window spans 4 of them.
         spread = (near - middle).abs().nanmedian(-1, keepdim=True).values
-        window = torch.maximum(4 * scatter, 6 * spread).minimum(4 * scatter + uneven)
-        is_air = (levels - middle).abs() <= window
+        window = torch.maximum(4 * scatter, 6 * spread)
+        # In uneven air a patch fades out of the mean, or the level would jump between views.
+        fade = ((highest - levels) / uneven).nan_to_num(1).clamp(0, 1)
+        weights = fade.where((levels - middle).abs() <= window, 0)
         # This keeps out a hot pixel, and a corner of the object that reaches into a patch.
-        is_usual = (pixels - middle[..., None]).abs() <= (window + 4 * noise)[..., None]
-        chosen = is_usual & is_air[..., None]
-    return pixels.where(chosen, 0).sum((-2, -1)) / chosen.sum((-2, -1)).clamp(min=1)
+        usual = window.minimum(4 * scatter + uneven) + 4 * noise
+        weights = weights[..., None] * ((pixels - middle[..., None]).abs() <= usual[..., None])
+    total = (pixels.where(weights > 0, 0) * weights).sum((-2, -1))
+    return total / weights.sum((-2, -1)).clamp(min=1e-6)
 
 
 def _patches(y: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ import torch
 
 from .._core import arrays
 from .._core.arrays import Array
+from ..errors import warn
 from ._inputs import as_tensor, mean_frame, on_views
 
 _HALF_A_COUNT = 0.5  # what an empty pixel reads as, here and in `noise.add`
@@ -13,6 +14,8 @@ _DYNAMIC_RANGE = 2.0**17  # the ratio of a 16-bit detector's full scale to half 
 # No scan is made with fewer counts in the open beam, and data that were normalised to 1 stay below.
 _FEWEST_OPEN_COUNTS = 4.0
 _LARGEST = 1e30  # this and its inverse leave room for the dynamic range in float32
+# Under this share of lit pixels the frames are suspect. Noise alone lights half of a shaded panel.
+_FEWEST_LIT = 0.1
 
 
 def line_integrals(
@@ -24,7 +27,8 @@ def line_integrals(
     count. If the open beam is under 4, the data are taken to be normalised, and such a pixel reads
     as 2⁻¹⁷ of the beam, which gives 11.8. Any other pixel is raised only to the lesser of those two
     floors. A pixel that is brighter than its flat is negative, so that noise in air has no bias.
-    Where the flat is at or below the dark nothing was measured, and the result is zero.
+    Where the flat is at or below the dark nothing was measured, and the result is zero. A
+    `ScanWarning` says if that is so nearly everywhere.
 
     Args:
         counts: (..., views, nv, nu), of any real type.
@@ -49,6 +53,8 @@ def line_integrals(
         if darks is not None:
             dark = mean_frame("darks", darks, signal)
             signal, beam = signal - dark, beam - dark
+        if flats is not None or darks is not None:
+            _check_lit(beam, "white" if flats is None else "flats")
         return _attenuation(signal, beam)
 
     return on_views("counts", convert, counts)
@@ -57,6 +63,16 @@ def line_integrals(
 def is_lit(beam: torch.Tensor) -> torch.Tensor:
     """Whether a flat less its dark is a number that counts can be divided by."""
     return (beam > 1 / _LARGEST) & (beam < _LARGEST)
+
+
+def _check_lit(beam: torch.Tensor, name: str) -> None:
+    """Flats and darks that were swapped would otherwise give a blank scan and no sign of why."""
+    share = arrays.on_host(is_lit(beam).float().mean())
+    if share is not None and share < _FEWEST_LIT:
+        warn(
+            f"{name} must be above the dark; got {float(share):.0%} of the pixels that are, so the "
+            f"rest read zero. Check that {name} and darks are not swapped, and are in one unit."
+        )
 
 
 def _attenuation(signal: torch.Tensor, beam: torch.Tensor) -> torch.Tensor:

@@ -13,6 +13,7 @@ import torch
 from torch.nn.functional import pad
 
 from .._core.arrays import Array
+from ..errors import warn
 from . import _windows
 from ._inputs import mean_frame, on_views
 from .counts import is_lit
@@ -68,6 +69,7 @@ def find_dead_pixels(counts: Array, flats: Any = None, darks: Any = None) -> Arr
     response, or with a much higher dark. The views show clusters of up to 4 × 4 pixels, and up to 4
     adjacent whole columns or rows, that are dark, hot or frozen throughout. Whatever an object
     could have caused is left alone, so without flats a pixel that is merely weak is not found.
+    A `ScanWarning` says if more rows in succession are dead than `mend` can fill.
 
     Args:
         counts: (..., views, nv, nu), before any logarithm. Up to 12 views are read, evenly spaced.
@@ -99,9 +101,24 @@ def find_dead_pixels(counts: Array, flats: Any = None, darks: Any = None) -> Arr
         # A row may well be bright throughout, as in the gap between two stacked parts.
         lines = lines | _faulty_columns(turned, scales, flat is not None, may_be_hot=False)[:, None]
         faults = _faults(_without(summary, lines), scales, (-2, -1), _DARK_CLUSTER, _HOT)
-        return dead | lines | faults[0] | faults[1] | faults[2]
+        dead = dead | lines | faults[0] | faults[1] | faults[2]
+        _check_gaps(dead)
+        return dead
 
     return on_views("counts", find, counts)
+
+
+def _check_gaps(dead: torch.Tensor) -> None:
+    """Warn of rows that `mend` cannot fill. Those at the top or bottom are only out of the beam."""
+    live = np.flatnonzero(~dead.all(1).cpu().numpy())
+    gaps = np.diff(live) - 1
+    if gaps.size and gaps.max() > 2 * REACH:
+        first, rows = live[gaps.argmax()] + 1, gaps.max()
+        warn(
+            f"Rows {first} to {first + rows - 1} of the panel are dead, and mend fills gaps of up "
+            f"to {2 * REACH} rows, so the others will read as air. Reconstruct the rows on each "
+            "side by themselves, or mask the gap for an iterative method."
+        )
 
 
 def _summarise(

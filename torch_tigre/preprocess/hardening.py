@@ -37,9 +37,13 @@ _TILES = 16  # across the slice: enough to follow the cupping, and few enough to
 _FEWEST_VOXELS = 25  # in the material, without that margin
 _MOST_ON_RIM = 0.05  # the share of the field of view's rim that streaks may pass off as material
 _ROUNDS = 3  # of segmenting and fitting. Cupping misplaces only the first round's threshold.
-_MOST_TILT = math.radians(
-    5
-)  # of the rays against the slice, which blurs it by a tenth of its width
+_MOST_TILT = math.radians(5)  # of the rays against the slice, which blurs it by a 10th of its width
+# A thin part says little about the polynomial, so a slope that varies is charged for: by 100%, as
+# much as an error of 1.5% in the material. In simulations, half of this let a thin rod's fit do harm.
+_STIFFNESS = 0.015
+# The material's unevenness after a fit. One material left up to 4% in noisy or sparse scans, and two
+# that differ by half left 6% or more.
+_MOST_UNEVEN = 0.05
 
 
 def correct_hardening(y: Array, coefficients: Any) -> Array:
@@ -77,11 +81,13 @@ def fit_hardening(
     """Fit the polynomial that removes the cupping from an object of one material.
 
     It reconstructs one coarse slice, from up to 8 rows of about 400 views. The object must lie
-    within the panel's width there, and have parts that are over 4% of that width thick.
+    within the panel's width there, and have parts that are over 4% of that width thick. One that
+    is under about a quarter of that width across is corrected only in part.
 
     The polynomial is scaled so that the material keeps the mean attenuation that it had in that
-    slice, which is that of the hardened beam. A `ScanWarning` says if the polynomial does not rise
-    over the range of those rows and of five whole views.
+    slice, which is that of the hardened beam. A `ScanWarning` says if the object overhangs, if it
+    stays uneven as several materials do, or if the polynomial does not rise over the range of those
+    rows and of five whole views.
 
     Args:
         y: line integrals of (views, nv, nu), in which air reads zero. Any object will do that has a
@@ -227,9 +233,12 @@ def _flattening(slices: torch.Tensor, seen: torch.Tensor, rows: slice) -> np.nda
         sums, areas = (avg_pool2d(t, tile, ceil_mode=True) for t in (masks * smooth, masks))
         terms = (sums / areas.sqrt()).nan_to_num(0).movedim(1, -1).flatten(0, -2)
         targets = torch.stack([areas[0].sqrt(), 0 * areas[1]]).flatten()
-        fit = np.linalg.lstsq(terms.numpy(), targets.numpy(), rcond=None)[0]
         means = smooth[:, material].mean(1)
-        weights = torch.from_numpy(fit) * (means[0] / (torch.from_numpy(fit) @ means))
+        charges = _slope_changes(len(slices)) * float(_STIFFNESS * targets.norm() * means[0])
+        system = np.r_[terms.numpy(), charges], np.r_[targets.numpy(), np.zeros(len(charges))]
+        fit = torch.from_numpy(np.linalg.lstsq(*system, rcond=None)[0])
+        weights = fit * (means[0] / (fit @ means))
+    unevenness = float((terms @ fit - targets)[targets > 0].norm() / targets.norm())
     rim = seen & ~_windows.minimum(pad(seen, (1, 1, 1, 1)), 1)[1:-1, 1:-1]
     if is_material[rim].double().mean() > _MOST_ON_RIM:
         warn(
@@ -237,7 +246,21 @@ def _flattening(slices: torch.Tensor, seen: torch.Tensor, rows: slice) -> np.nda
             f"{rows.stop - 1}. What overhangs causes cupping too, and the fit takes that for "
             "hardening. Pass row= for a narrower part, or fit on a smaller sample."
         )
+    elif unevenness > _MOST_UNEVEN:
+        warn(
+            f"The fit leaves the object uneven by {unevenness:.0%} in rows {rows.start} to "
+            f"{rows.stop - 1}, so it seems to be of several materials, or too dense for the beam. "
+            "The polynomial would distort its contrast. Pass row= for a part of one material, or "
+            "fit on a sample of the main one."
+        )
     return weights.numpy()
+
+
+def _slope_changes(degree: int) -> np.ndarray:
+    """A matrix whose product with the weights has the deviation of their slope for its norm."""
+    powers, y = np.arange(1, degree + 1), np.linspace(0, 1, 16)[:, None]
+    slopes = powers * y ** (powers - 1)
+    return (slopes - slopes.mean(0)) / math.sqrt(len(y))
 
 
 def _threshold(values: np.ndarray) -> float:

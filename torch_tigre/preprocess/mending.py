@@ -13,9 +13,6 @@ REACH = 2  # the most rows that may lie from a dead pixel to one that it is fill
 # A side that has no sound pixel counts as being this many pixels away. Interpolation between two
 # near pixels then outweighs a copy of one, but interpolation across half a panel does not.
 _FAR = 10_000
-# Listing the dead pixels makes the host wait for a GPU. Up to this many values, treating every
-# pixel takes about a millisecond and three copies of the data, so that is done instead.
-_MOST_UNLISTED = 1 << 24
 
 
 def mend(y: Array, dead: Any) -> Array:
@@ -35,16 +32,15 @@ def mend(y: Array, dead: Any) -> Array:
 
     def fill(y: torch.Tensor) -> torch.Tensor:
         mask = pixel_mask("dead", dead, y).to(y.device)
-        return filled(arrays.as_computed(y), mask, y.is_cpu or y.numel() > _MOST_UNLISTED)
+        return filled(arrays.as_computed(y), mask)
 
     return on_views("y", fill, y)
 
 
-def filled(y: torch.Tensor, dead: torch.Tensor, listed: bool = True) -> torch.Tensor:
-    """As `mend`, on checked tensors. Unless `listed`, it never asks which pixels are dead."""
-    nv, nu = dead.shape
-    flat_mask, values = dead.flatten(), y.flatten(-2)
-    pixels = flat_mask.nonzero()[:, 0] if listed else torch.arange(nv * nu, device=y.device)
+def filled(y: torch.Tensor, dead: torch.Tensor) -> torch.Tensor:
+    """As `mend`, on checked tensors. The host waits once for a GPU, to list the dead pixels."""
+    nu, flat_mask, values = dead.shape[1], dead.flatten(), y.flatten(-2)
+    pixels = flat_mask.nonzero()[:, 0]
     in_live_row = ~dead.all(1)
 
     def between(
@@ -63,26 +59,28 @@ def filled(y: torch.Tensor, dead: torch.Tensor, listed: bool = True) -> torch.Te
         return ends[0].lerp_(ends[1], before / (before + after)), found / (before * after)
 
     # The rows come first, so that a wholly dead row can be filled where a dead column crosses it.
-    left, right = (distance.flatten()[pixels] for distance in _along_rows(dead))
-    across, row_weight = between(values, left, right, 1)
+    across, row_weight = between(values, *_along_rows(pixels, nu), 1)
     across = across.where(row_weight > 0, 0)
-    values = values.index_copy(-1, pixels, across) if listed else across.where(flat_mask, values)
+    values = values.index_copy(-1, pixels, across)
 
     above, below = (_along_columns(flat_mask, in_live_row, pixels, side) for side in (-1, 1))
     down, column_weight = between(values, above, below, nu)
     blend = across.lerp(down, (column_weight / (row_weight + column_weight)).nan_to_num(0))
-    if listed:
-        values[..., pixels] = blend
-        return values.reshape(y.shape)
-    return blend.where(flat_mask, values).reshape(y.shape)
+    values[..., pixels] = blend
+    return values.reshape(y.shape)
 
 
-def _along_rows(dead: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The distances to the nearest sound pixel on the left and on the right, or 0 for none."""
-    columns = torch.arange(dead.shape[1], device=dead.device, dtype=torch.int32)
-    nearest = torch.where(torch.stack([dead, dead.flip(1)]), -1, columns).cummax(-1).values
-    distances = (columns - nearest) * (nearest >= 0)
-    return distances[0], distances[1].flip(1)
+def _along_rows(pixels: torch.Tensor, nu: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The distances to the nearest sound pixel on the left and on the right, or 0 for none.
+
+    `pixels` are the dead ones, as rising indices into the flattened panel.
+    """
+    places, columns = torch.arange(len(pixels), device=pixels.device), pixels % nu
+    # This label is the same along a run of dead pixels, and rises at a gap and at a new row.
+    runs = pixels - places + pixels // nu
+    left = places + 1 - torch.searchsorted(runs, runs)
+    right = torch.searchsorted(runs, runs, right=True) - places
+    return left * (left <= columns), right * (columns + right < nu)
 
 
 def _along_columns(

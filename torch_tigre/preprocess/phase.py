@@ -12,7 +12,7 @@ from .._geometry import checks
 from .._geometry.fields import grid, numbers
 from .._geometry.reading import given_fields, read_scan
 from .._geometry.record import by_vectors, stored
-from ..errors import one_of
+from ..errors import one_of, warn
 from ..projector import Projector
 from . import _windows
 from ._inputs import on_views, positive
@@ -22,6 +22,9 @@ _PLANCK_TIMES_LIGHT = 1.239841984e-9  # in keV metres: a photon's energy times i
 _HIGHEST_ENERGY = 1000  # keV. No phase contrast is used above it, so a greater number is in eV.
 # The filter's kernel falls by e in each of its decay lengths, so 10 of them leave 5e-5.
 _DECAY_LENGTHS = 10
+# Scans have decay lengths of about 0.1 to 50 pixels. Lengths in a unit that is 1,000 times off
+# change that 32 times, so beyond these bounds the unit is the likely cause.
+_SHORTEST_DECAY, _LONGEST_DECAY = 0.02, 100
 _LEAST_PADDING = 8  # pixels, for the ripple that cutting the filter off at Nyquist adds to it
 _CHUNK = 1 << 24  # padded pixels that are filtered together, so 64 MB a copy
 
@@ -68,11 +71,19 @@ def paganin(
     pixels, distance = _at_the_object(geo, pixel_size, distance)
     wavelength = _PLANCK_TIMES_LIGHT / energy / metres
     decay = math.sqrt(wavelength * distance * delta_beta / (4 * math.pi))
+    decays = [decay / pixel for pixel in pixels]
+    if not _SHORTEST_DECAY < max(decays) < _LONGEST_DECAY:
+        outcome = "blurs all detail away" if max(decays) > 1 else "changes next to nothing"
+        warn(
+            f"Paganin's filter reaches over {max(decays):.3g} pixels, so it {outcome}. At the "
+            f"object, a pixel is {min(pixels):.3g} {unit} and the distance {distance:.3g} {unit}. "
+            "If the lengths are in another unit, pass unit=."
+        )
 
     def retrieve(y: torch.Tensor) -> torch.Tensor:
         if not y.numel():
             return arrays.as_computed(y).clone()
-        return _filtered(y, [decay / pixel for pixel in pixels])
+        return _filtered(y, decays)
 
     return on_views("y", retrieve, y)
 
