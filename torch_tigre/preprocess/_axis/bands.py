@@ -7,9 +7,7 @@ import numpy as np
 import torch
 
 _MOST_BANDS = 12  # more gave no better fits on simulated scans
-_ROWS_A_BAND = (
-    4  # binned rows, at the least, so that a band's weights vary smoothly from row to row
-)
+_ROWS_A_BAND = 4  # binned rows at the least, so that a band's weights vary smoothly between them
 
 
 class Bands(NamedTuple):

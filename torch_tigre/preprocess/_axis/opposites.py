@@ -23,9 +23,7 @@ from .scanner import Placement, Scanner
 from .views import Turn
 
 _LEAST_BLUR = 1.5  # bins: finer details are mostly noise and aliasing
-_SHADING = (
-    1 / 40
-)  # of the panel's width: broader changes may be scatter, or drift of the flat field
+_SHADING = 1 / 40  # of the panel's width: broader changes may be scatter, or a drifting flat field
 
 
 class Side(NamedTuple):
@@ -43,13 +41,15 @@ class Opposites:
     """A sample with the scan that it came from.
 
     Attributes:
+        moving_only: whether to leave out the edges that stand still on the panel in all views.
         blur: the σ of the Gaussian that smooths the edges, in bins.
         grain: the bins for each independent value of noise so smoothed, which is about 2.5 σ.
     """
 
     def __init__(
-        self, scanner: Scanner, turn: Turn, sample: Sample, object_rows: tuple[int, int]
+        self, scanner: Scanner, turn: Turn, sample: Sample, object_rows: tuple[int, int], moving_only: bool
     ) -> None:
+        self.moving_only = moving_only
         self.scanner, self.turn, self.sample, self.object_rows = scanner, turn, sample, object_rows
         # A view can be extrapolated only for details that are wider than their motion between
         # views. At the panel's edge that motion is half its width times twice the reach.
@@ -89,6 +89,12 @@ class Opposites:
         edges[:, 0] -= (turning[..., 1:] + turning[..., :-1]) * (pitch * sample.width / 2)
         covered = covered & self._tensor(on_panel)
         measured = (covered[..., 1:] & covered[..., :-1]).float()[:, :, None]
+        if self.moving_only:
+            # Over the rays that have opposites, the object's own mean is symmetric about the axis.
+            # So opposite rays stay equal. The search for the axis cannot yet tell which those are.
+            counted = (measured * measured.flip(0, 3) if overlap else measured)[:, None]
+            total = (edges * counted).sum((0, 2), keepdim=True)
+            edges -= total / counted.sum((0, 2), keepdim=True).clamp(min=1)
         return Side(edges[0], measured[0]), Side(edges[1], measured[1])
 
     def band_pass(self, edges: torch.Tensor, measured: torch.Tensor) -> torch.Tensor:

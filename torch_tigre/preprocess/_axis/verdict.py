@@ -21,9 +21,12 @@ _SIGNIFICANT = 3.0
 
 
 class Verdict(NamedTuple):
+    """What the data show, with a sentence for the user on each thing that they do not."""
+
     placement: Placement
     sense: Sense
     doubts: tuple[str, ...]
+    error: float = math.inf  # the axis's standard error in pixels, or infinity if it was not found
 
 
 def undecided(scanner: Scanner, reason: str) -> Verdict:
@@ -36,10 +39,32 @@ def undecided(scanner: Scanner, reason: str) -> Verdict:
 
 
 def judge(scanner: Scanner, turn: Turn, sample: Sample, roll: bool, sense: bool) -> Verdict:
+    """The verdict of all edges, unless the edges that move from view to view contradict it.
+
+    An edge that stands still may be a centred cylinder's, which shows the axis well. But it may
+    also be a collimator's or a padded border's, which is symmetric about the panel's centre.
+    """
+    whole, moving = (_locate(scanner, turn, sample, roll, sense, only) for only in (False, True))
+    if whole.error == math.inf:
+        return whole if moving.error == math.inf else moving
+    apart = abs(whole.placement.column - moving.placement.column)
+    if apart < max(4 * moving.error, 2 * _trusted_error(scanner)):
+        return whole
+    doubt = (
+        f"The details that move place the rotation axis at column {moving.placement.column:.2f}, "
+        f"which is taken, but with those that stand still it is at {whole.placement.column:.2f}. "
+        "A collimator's shadow or a padded border can cause that: crop it, or check on a slice."
+    )
+    return moving._replace(doubts=(doubt, *moving.doubts))
+
+
+def _locate(
+    scanner: Scanner, turn: Turn, sample: Sample, roll: bool, sense: bool, moving_only: bool
+) -> Verdict:
     """Find the axis on a coarse sample, choose the sense there, and finish on the fine sample."""
     rows, narrow = sample.object_rows(), sample.narrowed(_SEARCH_COLUMNS)
-    fine = Opposites(scanner, turn, sample, rows)
-    coarse = fine if narrow is sample else Opposites(scanner, turn, narrow, rows)
+    fine = Opposites(scanner, turn, sample, rows, moving_only)
+    coarse = fine if narrow is sample else Opposites(scanner, turn, narrow, rows, moving_only)
     signs = (1, -1) if sense and not scanner.parallel else (1,)
     fits = _credible_fits(coarse, signs, roll, scanner.shape[2])
     if not fits and coarse is not fine:  # a half fan's overlap may be a few coarse bins wide
@@ -138,7 +163,7 @@ def _settled(
             f"within about {4 * error:.1f} pixels. Too few views, noise, or motion during the scan "
             "can cause that. Check it on a slice.",
         )
-    return Verdict(fit.placement, sense, doubts)
+    return Verdict(fit.placement, sense, doubts, error)
 
 
 def _trusted_error(scanner: Scanner) -> float:
