@@ -35,7 +35,7 @@ def test_the_flux_of_each_view_is_found_without_bias(device, name, nv, noise):
 
 
 def test_the_level_does_not_jump_as_the_beam_drifts(device):
-    """Air on the left darkens by 0.001 a view against that on the right, and no ray does by more."""
+    """Air on the left darkens by 0.001 a view against the right, and no ray does by more."""
     _, v, u = grid(1, 64, 192)
     air = 0.001 * np.arange(100)[:, None, None] * (u < 0) + 0.02 * (v / 32) ** 2
     y = torch.tensor(air + 4 * chord(0.3, u / 192), device=device)

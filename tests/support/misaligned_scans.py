@@ -88,7 +88,7 @@ class Case:
         return -np.log(counts.clip(0.5) / self.photons).astype(np.float32)
 
     def errors(self, geo):
-        """How far the offset of `geo` is wrong, and how far its roll moves the top row, in pixels."""
+        """The errors of `geo` in pixels: that of its offset, and its roll's at the top row."""
         offset = float(geo.COR) / self.voxel + geo.offDetector[1] / self.pixel
         roll = geo.rotDetector[0] - math.radians(self.roll)
         return abs(offset - self.offset), abs(roll) * (self.rows - 1) * self.aspect / 2

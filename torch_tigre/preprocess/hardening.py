@@ -39,10 +39,10 @@ _MOST_ON_RIM = 0.05  # the share of the field of view's rim that streaks may pas
 _ROUNDS = 3  # of segmenting and fitting. Cupping misplaces only the first round's threshold.
 _MOST_TILT = math.radians(5)  # of the rays against the slice, which blurs it by a 10th of its width
 # A thin part says little about the polynomial, so a slope that varies is charged for: by 100%, as
-# much as an error of 1.5% in the material. In simulations, half of this let a thin rod's fit do harm.
+# much as an error of 1.5% in the material. In simulations, half of it made a thin rod worse.
 _STIFFNESS = 0.015
-# The material's unevenness after a fit. One material left up to 4% in noisy or sparse scans, and two
-# that differ by half left 6% or more.
+# The material's unevenness after a fit. One material left up to 4% in noisy or sparse scans, and
+# two that differ by half left 6% or more.
 _MOST_UNEVEN = 0.05
 
 

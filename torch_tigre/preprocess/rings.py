@@ -84,7 +84,7 @@ def _stripes(means: torch.Tensor, width: int, partial: bool) -> torch.Tensor:
     wide = _estimate(means, width)
     full = wide.full
     if width > _NARROW:
-        # A wall or a pore that stays near one radius has a lasting offset too, but not a steady one.
+        # A wall or a pore that stays near one radius has a lasting offset too, but unsteady.
         narrow = _estimate(means, _NARROW)
         size = _average((wide.full - narrow.full).square_(), _NARROW).sqrt_()
         scatter = _average(_half_range(wide.offsets - narrow.offsets), _NARROW)

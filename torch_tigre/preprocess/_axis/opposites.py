@@ -47,7 +47,12 @@ class Opposites:
     """
 
     def __init__(
-        self, scanner: Scanner, turn: Turn, sample: Sample, object_rows: tuple[int, int], moving_only: bool
+        self,
+        scanner: Scanner,
+        turn: Turn,
+        sample: Sample,
+        object_rows: tuple[int, int],
+        moving_only: bool,
     ) -> None:
         self.moving_only = moving_only
         self.scanner, self.turn, self.sample, self.object_rows = scanner, turn, sample, object_rows
