@@ -1,5 +1,6 @@
 """The `torch-tigre` command. See docs/measured.md."""
 
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             options.warnings.append(line)
             tqdm.write(f"warning: {line}", sys.stderr)
 
+    # A job's scheduler stops it by SIGTERM, after which the partial files must go too.
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with warnings.catch_warnings():
         warnings.simplefilter("always", ScanWarning)
         warnings.showwarning = show
@@ -39,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             print("error: Interrupted.", file=sys.stderr)
             return _INTERRUPTED
+        finally:
+            signal.signal(signal.SIGTERM, earlier)
     return 0
 
 

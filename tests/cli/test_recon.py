@@ -1,0 +1,137 @@
+"""`torch-tigre recon` gives the phantom, and what the library's own functions give."""
+
+import json
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+from scanner_files import DSD, DSO, PHANTOM, VENDORS, write_skyscan, write_tiffs
+
+import torch_tigre as tt
+from torch_tigre.cli import output, store
+
+
+@pytest.fixture
+def recon(command, tmp_path, monkeypatch):
+    """Gives the volume and the record. Drawing a preview would take longer than all the rest."""
+    monkeypatch.setattr(output._MiddlePlanes, "draw", lambda _, path, *__: path.touch())
+
+    def run(path, *options):
+        target = tmp_path / "volume.h5"
+        outcome = command("recon", path, "-o", target, "--overwrite", "--quiet", *options)
+        assert (outcome.status, outcome.out) == (0, ""), outcome.err
+        with h5py.File(target) as file:
+            return file["volume"][:], json.loads((tmp_path / "volume.h5.json").read_text("utf-8"))
+
+    return run
+
+
+def geometry_in(record):
+    return tt.Geometry(**record["geometry"]), np.array(record["angles"])
+
+
+def error(got, want):
+    return np.linalg.norm(got - np.asarray(want)) / np.linalg.norm(want)
+
+
+def assert_is_the_phantom(volume, record, written):
+    """As near to it as FDK comes from the exact data and geometry."""
+    want = PHANTOM.volume(geometry_in(record)[0]).numpy()
+    exact = tt.fdk(written.line_integrals, written.geo, written.angles)
+    assert error(volume, want) < 1.25 * error(exact, PHANTOM.volume(written.geo).numpy()) < 0.4
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_a_vendors_folder_gives_the_phantom_though_its_axis_is_unstated(
+    vendor, device, recon, tmp_path
+):
+    written = VENDORS[vendor](tmp_path / "scan", views=60, axis=1.7, stated=False)
+    image = tifffile.imread(written.images[0])
+    for path in written.images:
+        counts = tifffile.imread(path)
+        counts[12, 14] = 0
+        tifffile.imwrite(path, counts, metadata=None)
+    volume, record = recon(tmp_path / "scan", "--device", device)
+    assert_is_the_phantom(volume, record, written)
+    used, middle = record["used"], (image.shape[1] - 1) / 2
+    assert abs(used["axis_column"] - middle) == pytest.approx(1.7, abs=0.1)
+    assert (used["dead_pixels"], used["sense"], record["warnings"]) == (1, "confirmed", [])
+
+
+def test_plain_tiffs_that_turn_the_other_way(recon, tmp_path):
+    written = write_tiffs(tmp_path / "scan", views=60, axis=-2.2)
+    volume, record = recon(written.path, "--step", -6, "--pixel", 1, "--DSO", DSO, "--DSD", DSD)
+    assert record["used"]["sense"] == "reversed"
+    assert_is_the_phantom(volume, record, written)
+
+
+def test_a_short_scan(recon, tmp_path):
+    written = write_skyscan(tmp_path / "scan", views=50, degrees=210, axis=1.2, stated=False)
+    assert_is_the_phantom(*recon(written.path), written)
+
+
+def test_the_axis_that_was_recorded_can_be_given(recon, nikon):
+    column = recon(nikon.path)[1]["used"]["axis_column"]
+    volume, record = recon(nikon.path, "--axis", column)
+    assert record["used"]["axis_column"] == pytest.approx(column)
+    assert_is_the_phantom(volume, record, nikon)
+
+
+@pytest.mark.parametrize(
+    ("options", "reading", "keywords"),
+    [
+        ("", {}, {}),
+        ("--filter Shepp-Logan", {}, {"filter": "shepp_logan"}),
+        ("--pad", {}, {"pad": True}),
+        ("--bin 2 --views ::2", {"bin": 2, "views": slice(0, None, 2)}, {}),
+        ("--rows 3:20 --columns 1:", {"rows": slice(3, 20), "columns": slice(1, None)}, {}),
+    ],
+)
+@pytest.mark.parametrize("cap", ["2G", "300K"])
+def test_it_equals_fdk_on_the_recorded_geometry(
+    options, reading, keywords, cap, device, recon, nikon
+):
+    caps = ["--max-memory", cap, "--max-gpu-memory", cap if cap == "2G" else "8M"]
+    volume, record = recon(nikon.path, *options.split(), *caps, "--device", device, "--axis", 13.8)
+    y = tt.io.read(nikon.path, **reading).line_integrals()
+    assert error(volume, tt.fdk(y, *geometry_in(record), **keywords)) < 1e-5
+
+
+def test_a_scan_over_the_cap_goes_through_a_file_that_leaves_no_trace(
+    recon, nikon, tmp_path, monkeypatch
+):
+    options = nikon.path, "--device", "cpu", "--rings", "--air"
+    want, opened, real = recon(*options)[0], [], store.tempfile.TemporaryFile
+    monkeypatch.setattr(store.tempfile, "TemporaryFile", lambda **k: opened.append(k) or real(**k))
+    assert error(recon(*options, "--max-memory", "200K")[0], want) < 1e-5
+    assert opened == [{"dir": tmp_path}]
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize(("typed", "kept"), [("9:14", slice(9, 14)), ("-1", slice(-1, None))])
+def test_some_slices_are_those_of_the_whole(typed, kept, recon, nikon):
+    whole, part = recon(nikon.path)[0], recon(nikon.path, "--slices", typed)[0]
+    np.testing.assert_allclose(part, whole[kept], atol=1e-5 * whole.max())
+
+
+def test_an_iterative_method_equals_the_librarys(recon, nikon, device):
+    options = "--method", "CGLS", "--iterations", 4, "--device", device
+    volume, record = recon(nikon.path, *options)
+    y = tt.io.read(nikon.path).line_integrals()
+    assert error(volume, tt.algorithms.cgls(y, *geometry_in(record), 4)) < 1e-3
+
+
+def test_an_iterative_method_on_some_slices_allows_for_the_others(recon, nikon):
+    volume, record = recon(nikon.path, "--method", "cgls", "--slices", "15:17")
+    assert error(volume, PHANTOM.volume(geometry_in(record)[0]).numpy()) < 0.3
+
+
+def test_the_corrections_are_the_librarys_in_the_documented_order(recon, nikon):
+    options = "--air", "--rings", "--hardening", "--paganin", 1000, "--energy", 1
+    volume, record = recon(nikon.path, *options)
+    (geo, angles), steps = geometry_in(record), tt.preprocess
+    y = tt.io.read(nikon.path).line_integrals(air=True)
+    y = steps.remove_rings(steps.paganin(y, geo=geo, energy=1, delta_beta=1000))
+    y = steps.correct_hardening(y, record["used"]["hardening"])
+    assert error(volume, tt.fdk(y, geo, angles)) < 1e-4
