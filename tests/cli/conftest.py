@@ -33,4 +33,4 @@ def command(capsys):
 @pytest.fixture(scope="session")
 def nikon(tmp_path_factory):
     """A scan whose file states no offset, though it has one. Tests must not change its files."""
-    return write_nikon(tmp_path_factory.mktemp("nikon"), views=60, axis=1.7, stated=False)
+    return write_nikon(tmp_path_factory.mktemp("nikon"), views=120, axis=1.7, stated=False)

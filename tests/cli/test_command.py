@@ -20,7 +20,7 @@ def test_info_needs_no_images(command, tmp_path):
     for fact in "4 views of 24 rows and 32 columns", "DSO 60 and DSD 120 mm", "steps of 90°":
         assert fact in outcome.out
     assert "at column 13.50" in outcome.out  # Nikon's images are mirrored.
-    assert written.images[0].name in command("recon", tmp_path, "-o", tmp_path / "a.tif").err
+    assert "no TIFF named 'part_'" in command("recon", tmp_path, "-o", tmp_path / "a.tif").err
 
 
 def test_it_writes_three_files_shows_progress_and_never_overwrites_unasked(
@@ -51,7 +51,7 @@ def test_it_writes_three_files_shows_progress_and_never_overwrites_unasked(
         ("--axis 99", "column from 0 to 31"),
         ("--iterations 5", "needs an iterative --method"),
         ("--paganin 100", "needs --energy"),
-        ("--DSO 500", "DSD"),
+        ("--DSO -5", "above 0"),
         ("--step 0,5", "must be a number"),
         ("--angles nowhere.txt", "nowhere.txt"),
         ("-o volume.raw", "volume.raw"),

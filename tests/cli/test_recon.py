@@ -66,6 +66,15 @@ def test_plain_tiffs_that_turn_the_other_way(recon, tmp_path):
     assert_is_the_phantom(volume, record, written)
 
 
+@pytest.mark.parametrize(
+    ("roll", "options", "found"), [(0.03, [], 0.03), (0.03, ["--no-roll"], 0), (0.001, [], 0)]
+)
+def test_a_roll_is_used_if_it_matters(roll, options, found, recon, tmp_path):
+    written = write_skyscan(tmp_path / "scan", views=60, roll=roll)
+    record = recon(written.path, *options)[1]
+    assert record["geometry"]["rotDetector"][0] == pytest.approx(found, rel=0.2)
+
+
 def test_a_short_scan(recon, tmp_path):
     written = write_skyscan(tmp_path / "scan", views=50, degrees=210, axis=1.2, stated=False)
     assert_is_the_phantom(*recon(written.path), written)
@@ -88,11 +97,12 @@ def test_the_axis_that_was_recorded_can_be_given(recon, nikon):
         ("--rows 3:20 --columns 1:", {"rows": slice(3, 20), "columns": slice(1, None)}, {}),
     ],
 )
-@pytest.mark.parametrize("cap", ["2G", "300K"])
+@pytest.mark.parametrize("cap", ["ample", "tight"])
 def test_it_equals_fdk_on_the_recorded_geometry(
     options, reading, keywords, cap, device, recon, nikon
 ):
-    caps = ["--max-memory", cap, "--max-gpu-memory", cap if cap == "2G" else "8M"]
+    tight = "2M" if "pad" in keywords else "500K"
+    caps = ["--max-memory", tight, "--max-gpu-memory", "8M"] if cap == "tight" else []
     volume, record = recon(nikon.path, *options.split(), *caps, "--device", device, "--axis", 13.8)
     y = tt.io.read(nikon.path, **reading).line_integrals()
     assert error(volume, tt.fdk(y, *geometry_in(record), **keywords)) < 1e-5
@@ -104,7 +114,7 @@ def test_a_scan_over_the_cap_goes_through_a_file_that_leaves_no_trace(
     options = nikon.path, "--device", "cpu", "--rings", "--air"
     want, opened, real = recon(*options)[0], [], store.tempfile.TemporaryFile
     monkeypatch.setattr(store.tempfile, "TemporaryFile", lambda **k: opened.append(k) or real(**k))
-    assert error(recon(*options, "--max-memory", "200K")[0], want) < 1e-5
+    assert error(recon(*options, "--max-memory", "500K")[0], want) < 1e-5
     assert opened == [{"dir": tmp_path}]
     assert len(list(tmp_path.iterdir())) == 3
 
@@ -123,15 +133,16 @@ def test_an_iterative_method_equals_the_librarys(recon, nikon, device):
 
 
 def test_an_iterative_method_on_some_slices_allows_for_the_others(recon, nikon):
-    volume, record = recon(nikon.path, "--method", "cgls", "--slices", "15:17")
-    assert error(volume, PHANTOM.volume(geometry_in(record)[0]).numpy()) < 0.3
+    volume = recon(nikon.path, "--method", "cgls", "--slices", "15:17")[0]
+    assert error(volume, recon(nikon.path)[0][15:17]) < 0.25
 
 
-def test_the_corrections_are_the_librarys_in_the_documented_order(recon, nikon):
+def test_the_corrections_are_the_librarys_in_the_documented_order(recon, tmp_path):
+    scan = write_skyscan(tmp_path / "scan", views=90, rows=4, columns=128)
     options = "--air", "--rings", "--hardening", "--paganin", 1000, "--energy", 1
-    volume, record = recon(nikon.path, *options)
+    volume, record = recon(scan.path, *options)
     (geo, angles), steps = geometry_in(record), tt.preprocess
-    y = tt.io.read(nikon.path).line_integrals(air=True)
+    y = tt.io.read(scan.path).line_integrals(air=True)
     y = steps.remove_rings(steps.paganin(y, geo=geo, energy=1, delta_beta=1000))
     y = steps.correct_hardening(y, record["used"]["hardening"])
     assert error(volume, tt.fdk(y, geo, angles)) < 1e-4

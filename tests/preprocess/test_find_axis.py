@@ -9,6 +9,7 @@ from faults import SHARED
 from misaligned_scans import CASES, CONE, ONE_ROW, PARALLEL
 
 import torch_tigre as tt
+from torch_tigre.errors import ScanWarning
 from torch_tigre.preprocess import find_axis, fit_axis
 
 FAN = CONE.but(**ONE_ROW)
@@ -67,13 +68,13 @@ def test_the_wrong_sense_of_rotation_is_noticed(arc):
     fit = fit_axis(y, case.nominal(), -angles)
     assert fit.sense == "reversed"
     np.testing.assert_array_equal(fit.angles, angles)
-    with pytest.warns(tt.ScanWarning, match="turned the other way"):
+    with pytest.warns(ScanWarning, match="turned the other way"):
         assert max(case.errors(find_axis(y, case.nominal(), -angles))) < 0.1
 
 
 def test_an_axisymmetric_object_shows_the_axis_but_not_the_sense():
     y = FAN.scan(bodies=[(0.02, 0, 0, 0, 30, 30, 99, 0), (0.03, 0, 0, 0, 12, 12, 99, 0)])
-    with pytest.warns(tt.ScanWarning, match="cannot tell the sense"):
+    with pytest.warns(ScanWarning, match="cannot tell the sense"):
         assert max(FAN.errors(find_axis(y, FAN.nominal(), FAN.angles()))) < 0.1
 
 
@@ -83,7 +84,7 @@ def test_data_that_cannot_tell_leave_the_geometry_as_given(kind):
     noise = np.random.default_rng(0).normal(size=(case.views, 1, case.columns))
     y = {"noise": noise, "zeros": 0 * noise}.get(kind, case.scan())
     stated = case.but(offset=2).geometry()
-    with pytest.warns(tt.ScanWarning, match="cannot tell where the rotation axis is"):
+    with pytest.warns(ScanWarning, match="cannot tell where the rotation axis is"):
         found = find_axis(y, stated, case.angles())
     np.testing.assert_array_equal(found.offDetector, stated.offDetector)
 
@@ -94,7 +95,7 @@ def test_bad_input_is_refused():
         find_axis(y[1:], geo, angles)
     with pytest.raises(TypeError, match="y must be a tensor"):
         find_axis(y.tolist(), geo, angles)
-    geo.offOrigin = np.outer(angles, (1, 0, 0))
+    geo.offOrigin = np.outer(angles, (0.005, 0, 0))
     with pytest.raises(ValueError, match="offOrigin must be the same in every view"):
         find_axis(y, geo, angles)
 

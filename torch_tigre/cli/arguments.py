@@ -17,6 +17,10 @@ IN_PLACE_OF = {
     "white= to read": "--white",
     "views=": "--views",
     "check the flat field": "pass --air",
+    "roll=False": "--no-roll",
+    " Pass sense=False if they are known to be right.": " If edges are doubled, pass --reverse.",
+    "Pass degree=2, or row=": "Choose --rows",
+    "Pass row=": "Choose --rows",
 }
 
 
@@ -78,6 +82,7 @@ def _add_corrections(command: argparse.ArgumentParser) -> None:
         help="find the axis in the data (the default), keep the files' own, or put it at a column "
         "of the whole image, counting pixel centres from 0",
     )
+    add("--no-roll", dest="roll", action="store_false", help="find the axis, but not the roll")
     add("--no-mend", dest="mend", action="store_false", help="leave dead pixels as they are")
     add("--air", action="store_true", help="bring the air of each view to zero")
     add("--rings", action="store_true", help="remove the stripes that make rings")

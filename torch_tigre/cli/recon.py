@@ -33,6 +33,9 @@ from .output import Output, on_host
 from .store import Store
 
 _VIEWS_JUDGED = 16  # which is about as many as the checks of docs/data.md sample
+# A roll that moves the panel's edges by fewer pixels is within the fit's error. It is taken for
+# none, which lets the faster kernels for upright scans run.
+_NO_ROLL = 0.1
 
 
 def recon(options: argparse.Namespace) -> None:
@@ -137,7 +140,9 @@ class _Run:
 
     def _find_axis(self, y: Any) -> None:
         scan = self.scan
-        fit = fit_axis(y, scan.geo, scan.angles)
+        fit = fit_axis(y, scan.geo, scan.angles, roll=self.options.roll)
+        if self.options.roll and abs(fit.roll) * max(y.shape[1:]) / 2 < _NO_ROLL:
+            fit.geo.rotDetector[0] = 0
         scan.geo, scan.angles = grids.with_default_volume(fit.geo), fit.angles
         self.found["sense"] = fit.sense
         self._say(f"axis {axis_of(scan.geo, scan.counts)}")
