@@ -15,6 +15,7 @@ nav:
       - Geometry: geometry.md
       - A geometry for each item: batches.md
       - Lists of rays: rays.md
+      - Measured data: measured.md
       - FDK: fdk.md
       - Helical scans: helix.md
       - Algorithms: algorithms.md

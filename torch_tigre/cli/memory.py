@@ -17,6 +17,7 @@ _SLICES_FOR_FDK = 512  # as many slices' worth, if that is more
 FDK_SHARE = 3  # It gets a third of the memory, and the line integrals up to a half.
 # Of the volume and the projections, for an iterative method: see docs/large-scans.md.
 ITERATES = 8
+_IMAGES_HELD = 24  # nine on their way and a few copies of one, in the half that the store leaves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,14 @@ class Memory:
         Nine runs of views are on their way at once, and correcting one takes several copies of it.
         """
         return min(32 * _MIB, min(self.host, self.on_device) // 64)
+
+    def check_holds(self, image_shape: tuple[int, ...]) -> None:
+        """Raise unless the images that are read ahead fit on the host, however few a run has."""
+        if (need := _IMAGES_HELD * 4 * math.prod(image_shape)) > self.host:
+            raise ValueError(
+                f"--max-memory must be at least {in_words(need)} to read images of this size; got "
+                f"{in_words(self.host)}. Raise it."
+            )
 
     def home_of(self, shape: tuple[int, ...]) -> torch.device | None:
         """Where the line integrals can stay, in up to half of the memory. None means the disk."""

@@ -44,6 +44,7 @@ def recon(options: argparse.Namespace) -> None:
     scan = source.measured(source.with_options(describe(options.path), options), options)
     scan.counts.check_present()
     memory = Memory.of(options.device, options.max_memory, options.max_gpu_memory)
+    memory.check_holds(scan.counts.images.shape[1:])
     with (
         torch.no_grad(),
         torch.cuda.device(memory.device if memory.device.type == "cuda" else -1),
