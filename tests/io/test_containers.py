@@ -17,7 +17,6 @@ from container_files import (
     error_of,
     photographs,
     put,
-    real_file,
     success_or_message,
     uniform,
     write_exchange,
@@ -25,6 +24,7 @@ from container_files import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
+from real_scans import real_file
 
 import torch_tigre as tt
 from torch_tigre.io.formats import hdf5

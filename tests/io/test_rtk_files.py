@@ -17,7 +17,6 @@ from container_files import (
     RTK_PITCH,
     VIEWS,
     error_of,
-    real_file,
     rtk_integrals,
     success_or_message,
     write_metaimage,
@@ -26,6 +25,7 @@ from container_files import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
+from real_scans import real_file
 
 import torch_tigre as tt
 

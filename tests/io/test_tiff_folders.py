@@ -9,12 +9,12 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
+from real_scans import real_file
 from scanner_files import refusals_naming, write_tiffs
 
 import torch_tigre as tt
 from torch_tigre.io.finding import describe
 
-WIRE = Path(__file__).parents[3] / "shared" / "scans" / "wire"
 FRAMES = np.arange(6 * 20 * 18, dtype=np.uint16).reshape(6, 20, 18) * 7
 LAYOUTS = {
     "plain": {},
@@ -285,11 +285,11 @@ def test_any_names_are_sorted_out_or_refused_with_a_message(tmp_path_factory):
     check()
 
 
-@pytest.mark.skipif(not WIRE.is_dir(), reason="needs the real files in ../shared/scans")
 @pytest.mark.parametrize("folder", ["", "tiffs"])
 def test_the_real_wire_scan_has_its_published_air_level(folder):
     geo = tt.Geometry(mode="parallel", dDetector=1)
-    scan = tt.io.read(WIRE / folder, geo=geo, angles=np.deg2rad(np.loadtxt(WIRE / "angles.txt")))
+    wire = real_file("scans/wire")
+    scan = tt.io.read(wire / folder, geo=geo, angles=np.deg2rad(np.loadtxt(wire / "angles.txt")))
     y = scan.line_integrals(mend=False)
     assert y.shape == (91, 135, 160)
     assert float(y[:, 5:-5, 2:8].median()) == pytest.approx(0.41, abs=0.03)

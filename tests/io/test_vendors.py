@@ -2,13 +2,13 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
+from real_scans import real_file
 from scanner_files import (
     DSD,
     DSO,
@@ -23,10 +23,8 @@ from scanner_files import (
 
 import torch_tigre as tt
 
-REAL = Path(__file__).parents[3] / "shared" / "scans"
 SMALL = {"views": 6, "rows": 6, "columns": 8}
 every_vendor = pytest.mark.parametrize("vendor", VENDORS)
-needs_real = pytest.mark.skipif(not REAL.is_dir(), reason="needs the real files in ../shared/scans")
 
 
 def edit(path, change):
@@ -352,7 +350,6 @@ def test_damaged_text_is_read_or_refused_with_a_message(tmp_path, name):
     check()
 
 
-@needs_real
 @pytest.mark.parametrize(
     ("folder", "shape", "voxel", "span"),
     [
@@ -363,13 +360,12 @@ def test_damaged_text_is_read_or_refused_with_a_message(tmp_path, name):
     ],
 )
 def test_real_metadata_gives_the_vendors_own_voxel(folder, shape, voxel, span):
-    scan = tt.io.read(REAL / folder)
+    scan = tt.io.read(real_file(f"scans/{folder}"))
     assert scan.counts.shape == shape
     np.testing.assert_allclose(scan.geo.dVoxel, voxel, rtol=1e-6)
     assert np.rad2deg(np.diff(scan.angles).mean() * shape[0]) == pytest.approx(span, abs=0.01)
 
 
-@needs_real
 def test_a_real_multi_height_scan_is_refused():
     with pytest.raises(ValueError, match="multi-height"):
-        tt.io.read(REAL / "skyscan" / "1272")
+        tt.io.read(real_file("scans/skyscan/1272"))

@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
-from faults import SHARED
+from real_scans import real_file
 
 
 @pytest.fixture(scope="session")
 def wire_frames():
     """The counts, the flat and the dark of a real scan."""
-    folder = SHARED / "scans" / "wire"
-    if not folder.is_dir():
-        pytest.skip("needs the real scans in ../shared")
+    folder = real_file("scans/wire")
     read = pytest.importorskip("tifffile").imread
     counts = np.stack([read(path) for path in sorted(folder.glob("tiffs/*.tiff"))[::6]])
     return counts, read(folder / "flat_00001.tiff"), read(folder / "dark_00001.tiff")

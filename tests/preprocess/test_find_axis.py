@@ -5,15 +5,14 @@ import copy
 import numpy as np
 import pytest
 import torch
-from faults import SHARED
 from misaligned_scans import CASES, CONE, ONE_ROW, PARALLEL
+from real_scans import real_file
 
 import torch_tigre as tt
 from torch_tigre.errors import ScanWarning
 from torch_tigre.preprocess import find_axis, fit_axis
 
 FAN = CONE.but(**ONE_ROW)
-needs_real = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real scans in ../shared")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -100,20 +99,18 @@ def test_bad_input_is_refused():
         find_axis(y, geo, angles)
 
 
-@needs_real
 def test_the_published_axes_of_two_real_scans():
     parallel = tt.Geometry(mode="parallel", dDetector=1)
-    angles = np.deg2rad(np.loadtxt(SHARED / "scans" / "wire" / "angles.txt"))
-    wire = tt.io.read(SHARED / "scans" / "wire", geo=parallel, angles=angles)
-    for scan, column in (wire, 85.83), (tt.io.read(SHARED / "data" / "tooth.h5"), 296):
+    angles = np.deg2rad(np.loadtxt(real_file("scans/wire/angles.txt")))
+    wire = tt.io.read(real_file("scans/wire"), geo=parallel, angles=angles)
+    for scan, column in (wire, 85.83), (tt.io.read(real_file("data/tooth.h5")), 296):
         fit = fit_axis(scan.line_integrals(), scan.geo, scan.angles)
         assert fit.column == pytest.approx(column, abs=1)
 
 
-@needs_real
 @pytest.mark.parametrize(("sign", "sense"), [(1, "confirmed"), (-1, "reversed")])
 def test_the_sense_of_a_real_fan_beam_scan(sign, sense):
-    path = SHARED / "scans" / "helsinki" / "htc2022_ta_full.mat"
+    path = real_file("scans/helsinki/htc2022_ta_full.mat")
     data = pytest.importorskip("scipy.io").loadmat(path, simplify_cells=True)["CtDataFull"]
     geo = tt.Geometry(
         DSO=410.66, DSD=553.74, nDetector=(1, 560), dDetector=0.2, nVoxel=(1, 512, 512), dVoxel=0.15

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from faults import SHARED, counted, hardened
+from faults import counted, hardened
+from real_scans import real_file
 
 import torch_tigre as tt
 from torch_tigre.errors import ScanWarning
@@ -145,9 +146,7 @@ def test_the_polynomial_and_its_gradients(device):
 
 
 def test_the_helsinki_disc_becomes_flat():
-    path = SHARED / "scans" / "helsinki" / "htc2022_ta_full.mat"
-    if not path.exists():
-        pytest.skip("needs the real scans in ../shared")
+    path = real_file("scans/helsinki/htc2022_ta_full.mat")
     data = pytest.importorskip("scipy.io").loadmat(path, simplify_cells=True)["CtDataFull"]
     y = tt.preprocess.subtract_air(data["sinogram"][::3, None])
     angles = np.deg2rad(data["parameters"]["angles"][::3])

@@ -1,7 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from faults import SHARED, chord, grid, rods, stripes
+from faults import chord, grid, rods, stripes
 
 from torch_tigre.errors import ScanWarning
 from torch_tigre.preprocess import remove_rings, rings
@@ -49,9 +51,7 @@ def test_a_thin_wall_near_one_radius_is_spared(device, off_centre):
 
 def test_the_walnut_keeps_its_shell():
     """Its views were binned 16 times, which left no stripes."""
-    path = SHARED / "data" / "walnut.npz"
-    if not path.exists():
-        pytest.skip("needs the real scans in ../shared")
+    path = Path(__file__).parents[2] / "examples" / "data" / "walnut.npz"
     y = np.load(path)["proj"][:, 20:110:12].astype(np.float32)
     assert np.linalg.norm(remove_rings(y) - y) < 0.003 * np.linalg.norm(y)
 

@@ -6,7 +6,6 @@ The rays are placed here from each format's own conventions, and the integrals a
 import contextlib
 import functools
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,14 +18,6 @@ PHANTOM = tt.phantoms.Ellipsoids(
 )
 ROWS, COLUMNS, VIEWS, PIXEL = 22, 30, 36, 0.5
 WHITE, DARK = 40000, 100
-SHARED = Path(__file__).resolve().parents[3] / "shared"
-
-
-def real_file(name):
-    """The path of a real scanner's file. Without it, the test is skipped."""
-    if not (SHARED / name).exists():
-        pytest.skip(f"needs the real file ../shared/{name}")
-    return SHARED / name
 
 
 @contextlib.contextmanager

@@ -1,10 +1,6 @@
 """Simulated scans whose faults have a known answer, in NumPy and float64. Lengths are in pixels."""
 
-from pathlib import Path
-
 import numpy as np
-
-SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 
 def chord(radius, distance):
