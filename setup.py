@@ -8,6 +8,7 @@ from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.modified import newer_group
 
 # Without contraction an expression rounds alike wherever it is inlined: see mad() in csrc/core.h.
 POSIX = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-pthread"]
@@ -21,6 +22,15 @@ class BuildWithModels(build_ext):
     """Writes the header through which the extension finds each registered model by its name."""
 
     def build_extension(self, extension):
+        # An editable install builds in a new folder each time, so it would always compile again.
+        built = Path(self.get_ext_filename(extension.name))
+        inputs = [*extension.sources, *extension.depends, __file__]
+        if self.editable_mode and not newer_group(inputs, built):
+            target = Path(self.get_ext_fullpath(extension.name))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            self.copy_file(built, target)
+            return
+
         models = runpy.run_path(REGISTRY)["MODELS"].values()
         lines = [f'#include "models/{model.header}"' for model in models]
         lines += ["template <class Work>", "bool with_model(std::string_view name, Work work) {"]

@@ -102,8 +102,9 @@ def interrupt(name: str, call: Callable[[], object]) -> None:
     assert place.startswith(BACK_ENDS)
     # These are the processor's times, to which other work on the machine adds nothing.
     assert stopped - times[0] < THREADS * 1.0, f"{name} went on for {stopped - times[0]} s"
+    idle = time.process_time()  # by now the call's arrays are freed, which takes time too
     time.sleep(0.1)
-    assert time.process_time() - stopped < 0.05, f"{name} left a thread running"
+    assert time.process_time() - idle < 0.05, f"{name} left a thread running"
 
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
