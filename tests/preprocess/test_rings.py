@@ -8,6 +8,10 @@ from faults import chord, grid, rods, stripes
 from torch_tigre.errors import ScanWarning
 from torch_tigre.preprocess import remove_rings, rings
 
+SPARES_WALLS = pytest.mark.xfail(
+    reason="0.46 is left, as a filter that takes more also wears a thin wall away", strict=True
+)
+
 
 def cleaned(device, y, **options):
     return remove_rings(torch.tensor(y, device=device).float(), **options).cpu().numpy()
@@ -21,6 +25,7 @@ def cleaned(device, y, **options):
         ("full", 9, 0, 1, 0.3),
         ("full", 720, 0.05, 1e3, 0.25),
         ("partial", 200, 0.005, 1, 0.5),
+        pytest.param("partial", 200, 0.005, 1, 0.4, marks=SPARES_WALLS),
         ("every pixel", 100, 0.005, 1, 0.5),  # the rest is smooth, and so makes no ring
     ],
 )
