@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from scanner_files import DSD, DSO, PHANTOM, VENDORS, write_skyscan, write_tiffs
+from scans import error
 
 import torch_tigre as tt
 from torch_tigre.cli import output, store
@@ -31,10 +32,6 @@ def geometry_in(record):
     return tt.Geometry(**record["geometry"]), np.array(record["angles"])
 
 
-def error(got, want):
-    return np.linalg.norm(got - np.asarray(want)) / np.linalg.norm(want)
-
-
 def assert_is_the_phantom(volume, record, written):
     """As near to it as FDK comes from the exact data and geometry."""
     want = PHANTOM.volume(geometry_in(record)[0]).numpy()
@@ -47,14 +44,13 @@ def test_a_vendors_folder_gives_the_phantom_though_its_axis_is_unstated(
     vendor, device, recon, tmp_path
 ):
     written = VENDORS[vendor](tmp_path / "scan", views=60, axis=1.7, stated=False)
-    image = tifffile.imread(written.images[0])
     for path in written.images:
         counts = tifffile.imread(path)
         counts[12, 14] = 0
         tifffile.imwrite(path, counts, metadata=None)
     volume, record = recon(tmp_path / "scan", "--device", device)
     assert_is_the_phantom(volume, record, written)
-    used, middle = record["used"], (image.shape[1] - 1) / 2
+    used, middle = record["used"], (written.geo.nDetector[1] - 1) / 2
     assert abs(used["axis_column"] - middle) == pytest.approx(1.7, abs=0.1)
     assert (used["dead_pixels"], used["sense"], record["warnings"]) == (1, "confirmed", [])
 
