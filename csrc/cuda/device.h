@@ -7,6 +7,15 @@ namespace tt {
 
 [[maybe_unused]] constexpr unsigned WARP = 0xffffffffu;
 
+// The least value among the lanes of a warp that are a multiple of APART from this one.
+template <int APART = 1, class T>
+TT_INLINE T warp_least(T value) {
+  for (int distance = APART; distance < 32; distance *= 2) {
+    value = min(value, __shfl_xor_sync(WARP, value, distance));
+  }
+  return value;
+}
+
 // For |x| < 2^22, x + MAGIC is rounded to a whole number, which its bits hold as MAGIC_BITS + x.
 // That costs a quarter of a float-to-int conversion.
 [[maybe_unused]] constexpr float MAGIC = 12582912.f;

@@ -9,13 +9,6 @@
 
 namespace tt {
 
-TT_INLINE int warp_least(int value) {
-  for (int distance = 1; distance < 32; distance *= 2) {
-    value = min(value, __shfl_xor_sync(WARP, value, distance));
-  }
-  return value;
-}
-
 // The step at which the last of a warp's lanes begins, if each takes the steps [first, end).
 TT_INLINE int warp_latest(int first, int end) {
   return -warp_least(first < end ? -first : 1 << 30);

@@ -74,6 +74,23 @@ TT_INLINE void put(float* target, float value, bool adds) {
   }
 }
 
+// Stores sums[r][k] at the pixel (u + k, row(r)) of each lane's image, if the panel has that pixel.
+template <int DOWN, int ACROSS, class Row, class View>
+TT_INLINE void store_pixels(const Pack* sums, int u, Row row, float* projections, const Grid& g,
+                            const Group& group, const View* table, int walk) {
+#pragma unroll
+  for (int lane = 0; lane < WIDTH; ++lane) {
+    const Long image = group.image(table, walk, lane);
+#pragma unroll
+    for (int i = 0; i < DOWN * ACROSS; ++i) {
+      const int v = row(i / ACROSS), column = u + i % ACROSS;
+      if (image >= 0 && v < g.nv && column < g.nu) {
+        put(projections + (image * g.nv + v) * g.nu + column, sums[i].item[lane], group.all.adds);
+      }
+    }
+  }
+}
+
 // A cell of the xy plane, by its indices.
 struct Cell {
   int x, y;

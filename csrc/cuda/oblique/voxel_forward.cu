@@ -84,10 +84,7 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH < 4 ? 3 : 2)
   float first = box.x.low, last = box.x.high - 1;
   b.settle(planes, box.y, first, last), c.settle(planes, box.z, first, last);
   if (u >= g.nu || v >= g.nv || first > last) first = 1e7f, last = -1e7f;
-  float plane = ceilf(first);
-  for (int distance = 1; distance < 32; distance *= 2) {
-    plane = fminf(plane, __shfl_xor_sync(WARP, plane, distance));
-  }
+  float plane = warp_least(ceilf(first));
   plane = fmaxf(plane, box.x.low);  // another lane's major axis may be longer
 
   auto local = [&](Affine<float> a) {  // of (b, plane, c)
@@ -126,17 +123,7 @@ extern "C" __global__ void __launch_bounds__(256, WIDTH < 4 ? 3 : 2)
     }
   }
 
-  const Group group(sharing, block.rest);
-#pragma unroll
-  for (int lane = 0; lane < WIDTH; ++lane) {
-    const Long image = group.image(poses, view, lane);
-#pragma unroll
-    for (int i = 0; i < ROWS * COLUMNS; ++i) {
-      const int r = i / COLUMNS, k = i % COLUMNS;
-      if (image >= 0 && v + r < g.nv && u + k < g.nu) {
-        put(projections + (image * g.nv + v + r) * g.nu + u + k, sums[r][k].item[lane],
-            sharing.adds);
-      }
-    }
-  }
+  store_pixels<ROWS, COLUMNS>(
+      sums[0], u, [&](int r) { return v + r; }, projections, g, Group(sharing, block.rest), poses,
+      view);
 }

@@ -56,12 +56,8 @@ TT_INLINE Pack project(const Pack* packs, const Pencil& pencil, const Grid& g, i
   // All lanes take the same slabs, which keeps their reads together.
   int first = track.first < track.end ? track.first : g.nx + g.ny;
   int end = track.first < track.end ? track.end : -g.nx - g.ny;
-  for (int distance = PACKS; distance < 32; distance *= 2) {
-    first = min(first, __shfl_xor_sync(WARP, first, distance));
-    end = max(end, __shfl_xor_sync(WARP, end, distance));
-  }
-  first = max(first, -(track.slabs / 2));
-  end = min(end, track.slabs - track.slabs / 2);
+  first = max(warp_least<PACKS>(first), -(track.slabs / 2));
+  end = min(-warp_least<PACKS>(-end), track.slabs - track.slabs / 2);
 
   const float sign = line.rises() ? 1 : -1, offset = line.rises() ? 0 : 1;
   Pack sum = {};

@@ -37,18 +37,9 @@ struct OwnRows {
   TT_INLINE void store(const Pack* sums, float* projections, const View* table, const Grid& g,
                        const Sharing& sharing) const {
     if (!exists) return;
-    const Group group(sharing, place);
-#pragma unroll
-    for (int lane = 0; lane < WIDTH; ++lane) {
-      const Long image = group.image(table, walk, lane);
-#pragma unroll
-      for (int i = 0; i < RAYS * ACROSS; ++i) {
-        const int v = row(i / ACROSS), column = u + i % ACROSS;
-        if (image >= 0 && v < g.nv && column < g.nu) {
-          put(projections + (image * g.nv + v) * g.nu + column, sums[i].item[lane], sharing.adds);
-        }
-      }
-    }
+    store_pixels<RAYS, ACROSS>(
+        sums, u, [&](int ray) { return row(ray); }, projections, g, Group(sharing, place), table,
+        walk);
   }
 };
 
