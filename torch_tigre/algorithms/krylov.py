@@ -22,23 +22,48 @@ def cgls_core(
     A: System, y: torch.Tensor, x: torch.Tensor, *, reorthogonalise: bool | None = None
 ) -> Iterator[torch.Tensor]:
     """CGLS (Hestenes and Stiefel, 1952)."""
-    residual = y - A(x)
-    direction = A.T(residual)
+    return cgls_images(Residual(A, y, x), x, Progress(A, y), reorthogonalise)
+
+
+class Residual:
+    """y - A x, which CGLS keeps up to date as x moves."""
+
+    def __init__(self, A: System, y: torch.Tensor, x: torch.Tensor) -> None:
+        self.A, self.data = A, y - A(x)
+
+    def backprojection(self) -> torch.Tensor:
+        return self.A.T(self.data)
+
+    def length(self, x: torch.Tensor) -> torch.Tensor:
+        return self.A.norm(self.data)
+
+    def aim(self, direction: torch.Tensor) -> torch.Tensor:
+        """Choose the direction of the next move, and return the length of its projection."""
+        self.projection = self.A(direction)
+        return self.A.norm(self.projection)
+
+    def move(self, step: torch.Tensor) -> None:
+        self.data = torch.addcmul(self.data, self.projection, self.A.for_own_views(step), value=-1)
+
+
+def cgls_images(
+    residual: Residual, x: torch.Tensor, progress: "Progress", reorthogonalise: bool | None
+) -> Iterator[torch.Tensor]:
+    """The iteration from x, which has this residual."""
+    direction = residual.backprojection()
     slope = norm(direction)
-    progress = Progress(A, y)
     basis = Directions(reorthogonalise, direction, progress)
     basis.add(direction, slope)
     while True:
-        image = A(direction)
-        length = A.norm(image)
+        length = residual.aim(direction)
         step = ratio(slope, length) ** 2 * progress.moving
         x = torch.addcmul(x, direction, step)
         yield x
-        residual = torch.addcmul(residual, image, A.for_own_views(step), value=-1)
-        gradient = basis.square_to_it(A.T(residual))
+        residual.move(step)
+        gradient = basis.square_to_it(residual.backprojection())
         previous, slope = slope, norm(gradient)
         basis.add(gradient, slope)
-        progress.update(ratio(length, norm(direction)), A.norm(residual), slope)
+        progress.update(ratio(length, norm(direction)), residual.length(x), slope)
         direction = torch.addcmul(
             gradient, direction, ratio(slope, previous) ** 2 * progress.moving
         )

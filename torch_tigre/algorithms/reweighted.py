@@ -18,8 +18,8 @@ import torch
 from .. import variation
 from . import items
 from .basis import Basis, combination, projected_solution, with_column
-from .items import dot, norm, ratio
-from .krylov import Directions, Progress
+from .items import dot, norm, ratio, root
+from .krylov import Progress, Residual, cgls_images
 from .system import System
 
 STRENGTH = 0.01  # by default, in the unit that `_scales` explains
@@ -48,42 +48,37 @@ def irn_core(
     level, strength = _scales(A, y, lmbda, power=1)
     for smoothing in itertools.islice(_smoothings(level, 0.1), niter_outer):
         weights = strength * variation.inverse_slope(x, smoothing)
-        images = _penalised_cgls(A, y, x, weights, reorthogonalise)
+        residual = _PenalisedResidual(A, y, x, weights)
+        images = cgls_images(residual, x, Progress(A, y), reorthogonalise)
         for x in itertools.islice(images, niter):
             yield x
 
 
-def _penalised_cgls(
-    A: System, y: torch.Tensor, x: torch.Tensor, weights: torch.Tensor, reorthogonalise: bool | None
-) -> Iterator[torch.Tensor]:
-    """CGLS on A stacked above √weights D.
+class _PenalisedResidual(Residual):
+    """That of A stacked above √weights D.
 
     The lower part's residual is three volumes, so only its backprojection, `pull`, is kept.
     """
-    residual, pull = y - A(x), variation.diffusion(x, weights)
-    direction = A.T(residual) - pull
-    slope = norm(direction)
-    progress = Progress(A, y)
-    basis = Directions(reorthogonalise, direction, progress)
-    basis.add(direction, slope)
-    while True:
-        size = norm(direction)
-        unit = direction * ratio(1, size)  # at length 1, no square underflows
-        image, bend = A(unit), variation.diffusion(unit, weights)
-        curvature = A.norm(image) ** 2 + dot(unit, bend)
-        step = ratio(slope, size) * ratio(slope, curvature) * progress.moving
-        x = torch.addcmul(x, unit, step)
-        yield x
-        residual = torch.addcmul(residual, image, A.for_own_views(step), value=-1)
-        pull = torch.addcmul(pull, bend, step)
-        gradient = basis.square_to_it(A.T(residual) - pull)
-        previous, slope = slope, norm(gradient)
-        basis.add(gradient, slope)
-        misfit = A.norm(residual) ** 2 + dot(x, pull).abs()
-        progress.update(curvature.sqrt(), misfit.sqrt(), slope)
-        direction = torch.addcmul(
-            gradient, direction, ratio(slope, previous) ** 2 * progress.moving
-        )
+
+    def __init__(self, A: System, y: torch.Tensor, x: torch.Tensor, weights: torch.Tensor) -> None:
+        super().__init__(A, y, x)
+        self.weights, self.pull = weights, variation.diffusion(x, weights)
+
+    def backprojection(self) -> torch.Tensor:
+        return super().backprojection() - self.pull
+
+    def length(self, x: torch.Tensor) -> torch.Tensor:
+        return root(super().length(x) ** 2 + dot(x, self.pull).abs())
+
+    def aim(self, direction: torch.Tensor) -> torch.Tensor:
+        self.size = norm(direction)
+        unit = direction * ratio(1, self.size)  # at length 1, no square underflows
+        self.bend = variation.diffusion(unit, self.weights)
+        return self.size * root(super().aim(unit) ** 2 + dot(unit, self.bend))
+
+    def move(self, step: torch.Tensor) -> None:
+        super().move(step * self.size)
+        self.pull = torch.addcmul(self.pull, self.bend, step * self.size)
 
 
 def flsqr_core(
