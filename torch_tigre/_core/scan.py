@@ -103,6 +103,11 @@ class Part(NamedTuple):
         return tuple(axis.stop - axis.start for axis in self)
 
 
+def runs(count: int, length: int, first: int = 0) -> list[slice]:
+    """`count` indices from `first` on, in runs of `length`."""
+    return [slice(first + k, first + min(k + length, count)) for k in range(0, count, length)]
+
+
 class Later(Protocol):
     """Vectors on a GPU that are not computed yet: see `Deferred` in _formulas/."""
 

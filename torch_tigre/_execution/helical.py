@@ -8,10 +8,9 @@ import torch
 
 from .._analytic.rebinning import Rebinning, known_wedge
 from .._backends import wedge as backend
-from .._core.scan import Part, Scan
+from .._core.scan import Part, Scan, runs
 from .operator import Operator
 from .plan import Job, allocated
-from .stored import runs
 
 
 def compute(

@@ -17,12 +17,11 @@ from .._analytic.prefilter import Prefilter
 from .._backends import cpu, cuda, tables
 from .._backends.cuda import generic, planar
 from .._backends.cuda.call import Size
-from .._core.scan import Part, Scan
+from .._core.scan import Part, Scan, runs
 from .._nvrtc import launch
 from . import bands, placement
 from .operator import Operator
 from .shares import Share
-from .stored import runs
 
 _FOR_SLABS = 0.8  # of the memory. Thin slabs cost most, as neighbours share rows.
 _WARP = 32  # slices that the kernels take together

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from .._core import arrays
+from .._core.scan import runs
 
 # The bytes that are read or written at once. In less, a compressed chunk would be unpacked oftener.
 _RUN = 128 << 20
@@ -114,11 +115,6 @@ class Region(NamedTuple):
         for some in runs(count, max(1, step // length)):
             for run in runs(length, step):
                 yield (_moved(some, items.start), _moved(run, images.start), rows), (some, run)
-
-
-def runs(count: int, length: int, first: int = 0) -> list[slice]:
-    """`count` indices from `first` on, in runs of `length`."""
-    return [slice(first + k, first + min(k + length, count)) for k in range(0, count, length)]
 
 
 def _moved(run: slice, by: int) -> slice:

@@ -10,8 +10,8 @@ import torch
 from tqdm.auto import tqdm
 
 from .. import algorithms
+from .._core.scan import runs
 from .._execution import bands
-from .._execution.stored import runs
 from .._geometry.reading import read_scan
 from .._models import FDK
 from .._ops.filtering import Filtering

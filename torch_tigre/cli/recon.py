@@ -16,8 +16,8 @@ import torch
 from tqdm.auto import tqdm
 
 from .. import _inspection, preprocess
+from .._core.scan import runs
 from .._execution.placement import current
-from .._execution.stored import runs
 from .._geometry.reading import read_scan
 from .._geometry.record import by_vectors
 from ..errors import warn
