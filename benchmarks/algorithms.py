@@ -27,8 +27,8 @@ SPHERES = [
     (0.005, 0, 0.4, -0.3, 0.2),
 ]
 
-# Keywords, then the seconds and the error recorded for TIGRE 3.1.3 at the full size.
-# docs/performance.md names the GPU for each, and says why three have none.
+# Keywords, then the seconds and the error recorded for TIGRE 3.1.3 at the full size, on an H100.
+# docs/performance.md says why one has none.
 # PICCS also gets the `prior` of `prior_image`.
 RUNS = {
     "cgls": ({"niter": 20}, 8.7, 0.098),
@@ -39,14 +39,14 @@ RUNS = {
     "hybrid_lsqr": ({"niter": 8, "lmbda": 1}, 10.7, 0.119),
     "ab_gmres": ({"niter": 3}, 8.7, 0.236),
     "ba_gmres": ({"niter": 3}, 10.4, 0.244),
-    "irn_tv_cgls": ({"niter": 2, "niter_outer": 2, "lmbda": 0.02}, 15.4, 0.248),
+    "irn_tv_cgls": ({"niter": 2, "niter_outer": 2, "lmbda": 0.02}, 10.9, 0.248),
     "hybrid_flsqr_tv": ({"niter": 1, "lmbda": 0.1}, None, None),
-    "piccs": ({"niter": 1, "prior_ratio": 0.5}, None, None),
-    "os_piccs": ({"niter": 4, "blocksize": 10, "prior_ratio": 0.5}, None, None),
-    "pcsd": ({"niter": 1}, 33.6, 0.123),
-    "aw_pcsd": ({"niter": 1}, 33.7, 0.115),
-    "os_pcsd": ({"niter": 3, "blocksize": 10}, 10.8, 0.158),
-    "os_aw_pcsd": ({"niter": 3, "blocksize": 10}, 10.2, 0.155),
+    "piccs": ({"niter": 1, "prior_ratio": 0.5}, 17.9, 0.163),
+    "os_piccs": ({"niter": 4, "blocksize": 10, "prior_ratio": 0.5}, 9.6, 0.149),
+    "pcsd": ({"niter": 1}, 25.9, 0.123),
+    "aw_pcsd": ({"niter": 1}, 25.2, 0.115),
+    "os_pcsd": ({"niter": 3, "blocksize": 10}, 8.2, 0.158),
+    "os_aw_pcsd": ({"niter": 3, "blocksize": 10}, 7.7, 0.155),
 }
 
 
