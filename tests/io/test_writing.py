@@ -62,6 +62,12 @@ def test_short_sides_are_kept(path, shape):
     np.testing.assert_allclose(voxel_size, 2e-5, rtol=1e-6)
 
 
+@pytest.mark.parametrize("size", [3e-8, 7e-5, 0.3, 700.0])
+def test_any_voxel_size_keeps_its_digits(path, size):
+    write(path, VOLUME, tt.Geometry(nVoxel=VOLUME.shape, dVoxel=size), unit="m")
+    np.testing.assert_allclose(load(path)[1], size, rtol=1e-6)
+
+
 def test_any_tensor_or_array_becomes_float32(tiff, device):
     tensor = torch.tensor(VOLUME, device=device)
     for volume in (

@@ -7,6 +7,7 @@ import dataclasses
 import gzip
 import math
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +51,15 @@ def write_tiff(path: Path, slabs: Iterator[np.ndarray], grid: Grid) -> None:
             (image for slab in slabs for image in slab),
             shape=(1, nz, 1, ny, nx, 1),  # With all six axes, a side of 1 or 3 is never a colour.
             dtype=np.float32,
-            resolution=(1 / dx, 1 / dy),
+            resolution=(_resolution(dx), _resolution(dy)),
             metadata={"axes": "TZCYXS", "spacing": dz, "unit": grid.unit},
             truncate=4 * math.prod(grid.shape) + (nz + 1) * _PAGE_BYTES >= _TIFF_BYTES,
         )
+
+
+def _resolution(size: float) -> tuple[int, int]:
+    """Pixels a unit, as a TIFF's ratio of 32-bit integers. Older tifffiles would lose digits."""
+    return Fraction(1 / size).limit_denominator(int((2**32 - 1) * min(size, 1))).as_integer_ratio()
 
 
 def write_hdf5(path: Path, slabs: Iterator[np.ndarray], grid: Grid) -> None:
