@@ -132,7 +132,7 @@ def _check_out(out: Any, shape: tuple[int, ...], data: Any) -> None:
 
 def _overlap(data: Any, out: Any) -> bool:
     """Whether two host arrays share memory, or are two handles to the same stored values."""
-    if all(isinstance(x, np.ndarray | torch.Tensor) for x in (data, out)):
+    if all(isinstance(x, (np.ndarray, torch.Tensor)) for x in (data, out)):
         source, target = (x.detach() if torch.is_tensor(x) else x for x in (data, out))
         with contextlib.suppress(TypeError):  # NumPy lacks some of torch's types
             if np.may_share_memory(source, target):

@@ -63,7 +63,7 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
 
 
 def flag(name: str, value: Any) -> bool:
-    if not (isinstance(value, int | np.bool_) and value in (0, 1)):
+    if not (isinstance(value, (int, np.bool_)) and value in (0, 1)):
         raise ValueError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
 

@@ -461,7 +461,7 @@ class Projector(torch.nn.Module):
 
 def _kept_window(given: Any) -> str | torch.Tensor:
     window = checked_window(given)
-    if isinstance(window, str | torch.nn.Parameter):
+    if isinstance(window, (str, torch.nn.Parameter)):
         return window
     if window.requires_grad:
         raise ValueError(

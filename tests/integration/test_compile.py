@@ -1,6 +1,8 @@
 """torch.compile, torch.export and opcheck give what eager calls give."""
 
+import ast
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -163,3 +165,16 @@ def test_opcheck(stage, is_fixed, transposed, device):
     arguments = x, *given, operator.text, transposed
     results = torch.library.opcheck(torch.ops.torch_tigre.apply.default, arguments)
     assert set(results.values()) == {"SUCCESS"}
+
+
+def test_isinstance_is_given_tuples():
+    """torch 2.6 cannot trace isinstance(x, A | B). Later ones can, so they would hide the fault."""
+    unions = [
+        f"{path.name}:{node.lineno}"
+        for path in Path(tt.__file__).parent.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "id", None) == "isinstance"
+        and isinstance(node.args[1], ast.BinOp)
+    ]
+    assert unions == []

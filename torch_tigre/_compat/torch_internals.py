@@ -103,7 +103,7 @@ def twin_of(module: torch.nn.Module) -> Any:
 @functools.cache
 def _registers() -> frozenset[str]:
     """The names of the dicts and sets in which a module keeps its parameters, parts and hooks."""
-    return frozenset(k for k, v in vars(torch.nn.Module()).items() if isinstance(v, dict | set))
+    return frozenset(k for k, v in vars(torch.nn.Module()).items() if isinstance(v, (dict, set)))
 
 
 def untraced(function: Callable[P, T]) -> Callable[P, T]:

@@ -68,7 +68,7 @@ def with_value(a: Number, other: Number) -> Number:
 
 
 def where(condition: Number, a: Number, b: Number) -> Number:
-    if isinstance(condition, bool | np.bool_):
+    if isinstance(condition, (bool, np.bool_)):
         return a if condition else b
     if (symbol := _recorder(condition)) is not None:
         return symbol.call("where", condition, a, b)

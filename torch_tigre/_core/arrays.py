@@ -47,7 +47,7 @@ def apply(function: Callable[[torch.Tensor], Any], x: Any, gpuids: Any = None) -
 
 def is_stored(x: Any) -> bool:
     """Whether it is host data that only slices like an array, as those of h5py and zarr do."""
-    if isinstance(x, torch.Tensor | np.ndarray | np.generic) or is_cupy(x):
+    if isinstance(x, (torch.Tensor, np.ndarray, np.generic)) or is_cupy(x):
         return False
     return isinstance(getattr(x, "shape", None), tuple) and hasattr(x, "__getitem__")
 

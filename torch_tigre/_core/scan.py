@@ -41,7 +41,7 @@ class View(NamedTuple):
     @staticmethod
     def of(numbers: Sequence[Number] | Numbers) -> "View":
         """From 18 numbers, or from an array or a tensor that has them on its last axis."""
-        if isinstance(numbers, np.ndarray | torch.Tensor):
+        if isinstance(numbers, (np.ndarray, torch.Tensor)):
             numbers = [numbers[..., i] for i in range(VIEW)]
         return View(*(Vec(*numbers[i : i + 3]) for i in range(0, VIEW, 3)))
 

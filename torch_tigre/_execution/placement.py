@@ -71,7 +71,7 @@ def requested(
             f"compute_on and gpuids each choose a device, so give one of them; got {compute_on!r} "
             f"and {gpuids!r}."
         )
-    if not isinstance(progress, bool | np.bool_ | int):
+    if not isinstance(progress, (bool, np.bool_, int)):
         raise ValueError(f"progress must be True or False; got {progress!r}.")
     return _unless_empty(Placement(_device_names(compute_on), _bytes(max_memory), bool(progress)))
 
@@ -99,7 +99,7 @@ def _unless_empty(placement: Placement) -> Placement | None:
 def _device_names(compute_on: Any) -> str:
     if compute_on is None:
         return ""
-    is_list = isinstance(compute_on, list | tuple | range) or np.ndim(compute_on) == 1
+    is_list = isinstance(compute_on, (list, tuple, range)) or np.ndim(compute_on) == 1
     return "+".join(map(_device_name, compute_on if is_list and len(compute_on) else [compute_on]))
 
 

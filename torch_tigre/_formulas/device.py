@@ -41,7 +41,7 @@ class Rows:
         for argument, width in zip(arguments, formula.widths, strict=True):
             if type(argument) is np.ndarray and argument.size == width:
                 argument = argument.ravel().tolist()
-            if isinstance(argument, tuple | list):
+            if isinstance(argument, (tuple, list)):
                 self._arrays += 0, 0, 0, 0, 0
                 self._numbers += argument
                 continue

@@ -77,7 +77,7 @@ def joined(name: str, value: Any, device: torch.device) -> torch.Tensor:
 def check_size(name: str, value: Any) -> None:
     """Refuse too many views before any time or memory is spent on them."""
     shape = getattr(
-        value, "shape", (len(value),) if isinstance(value, list | tuple | range) else ()
+        value, "shape", (len(value),) if isinstance(value, (list, tuple, range)) else ()
     )
     if max(shape, default=0) > MAX_VIEWS or math.prod(shape) > 16 * MAX_ROWS:
         raise ValueError(
@@ -87,7 +87,7 @@ def check_size(name: str, value: Any) -> None:
 
 
 def _without_tensors(name: str, value: Any) -> Any:
-    if isinstance(value, list | tuple) and not set(map(type, value)) <= {int, float, np.float64}:
+    if isinstance(value, (list, tuple)) and not set(map(type, value)) <= {int, float, np.float64}:
         return [_without_tensors(name, item) for item in value]
     if not isinstance(value, torch.Tensor):
         return value.get() if hasattr(value, "__cuda_array_interface__") else value

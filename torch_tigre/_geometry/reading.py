@@ -70,7 +70,7 @@ def pending_vectors(geo: Any) -> PendingVectors | None:
 def _recipe(mode: str, curved: bool, given: dict[str, Any]) -> tuple[Recipe, Tensors]:
     live = {}
     for name, value in given.items():
-        if isinstance(value, torch.Tensor | list | tuple) and name in LEARNABLE:
+        if isinstance(value, (torch.Tensor, list, tuple)) and name in LEARNABLE:
             check_size(name, value)
             if _stays_a_tensor(name, value):
                 live[name] = joined(name, value, device_of(value))

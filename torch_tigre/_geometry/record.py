@@ -113,17 +113,17 @@ def by_vectors(geo: Any) -> bool:
 
 def _as_array(name: str, value: Any) -> Any:
     """Numbers as the arrays that TIGRE scripts do arithmetic on. The rest is judged when used."""
-    if name in GRID_FIELDS and isinstance(value, int | float | np.number):
+    if name in GRID_FIELDS and isinstance(value, (int, float, np.number)):
         value = [value] * GRID_FIELDS[name]
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         return value
-    if not all(isinstance(item, int | float | np.number) for item in value):
+    if not all(isinstance(item, (int, float, np.number)) for item in value):
         return value
     return np.array(value, None if name[0] == "n" else float)
 
 
 def _encode(value: Any) -> tuple[Any, ...]:
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
+    if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biufU":
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         return kind, value.ravel().tolist(), value.dtype.str, value.shape
     if type(value) in (list, tuple):

@@ -42,7 +42,7 @@ class Filtering(NamedTuple):
 
 
 def checked_window(window: Any) -> str | torch.Tensor:
-    if isinstance(window, np.ndarray | list | tuple):
+    if isinstance(window, (np.ndarray, list, tuple)):
         window = torch.tensor(np.array(window), device="cpu")
     if not isinstance(window, torch.Tensor):
         return "ram_lak" if window is None else one_of("filter", window, filters.WINDOWS)

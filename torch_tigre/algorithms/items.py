@@ -55,7 +55,7 @@ def tensor(name: str, value: Any, like: torch.Tensor) -> torch.Tensor:
     """Numbers of any kind, with the dtype and device of `like`. It may be `value` itself."""
     arrays.refuse_mask(name, value, "Replace them, as with .filled().")
     try:
-        if isinstance(value, np.ndarray | list | tuple | Real):
+        if isinstance(value, (np.ndarray, list, tuple, Real)):
             value = arrays.from_numpy(np.asarray(value))
         value = torch.as_tensor(value)
     except (TypeError, ValueError, RuntimeError):

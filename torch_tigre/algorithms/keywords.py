@@ -50,7 +50,7 @@ PLACES = {"gpuids": None, "compute_on": None, "max_memory": None, "progress": Fa
 def operator(geo: Any, angles: Any, given: dict[str, Any]) -> Any:
     """The scan, placed as the keywords say. They override a `Projector`'s own."""
     places: dict[str, Any] = {key: given.get(key, default) for key, default in PLACES.items()}
-    if isinstance(geo, Projector | Projector2D):
+    if isinstance(geo, (Projector, Projector2D)):
         return projector_in(geo, angles, **places)
     if angles is None and protocol.is_meant_as_one(geo):
         protocol.check(geo)

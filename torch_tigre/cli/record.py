@@ -36,6 +36,6 @@ def of_run(scan: MeasuredScan, geo: Any, options: argparse.Namespace, found: dic
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         return value.tolist()
     return as_typed(value) if isinstance(value, slice) else value

@@ -51,7 +51,7 @@ def to_scipy(
         dtype: float32 or float64. As with a matrix, a product has the wider of this type and the
             vector's.
     """
-    if not isinstance(A, Projector | Projector2D | TransposedProjector):
+    if not isinstance(A, (Projector, Projector2D, TransposedProjector)):
         raise TypeError(
             f"A must be a Projector or its .T; got {type(A).__name__}. "
             "Pass tt.Projector(geo, angles)."

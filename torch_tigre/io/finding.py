@@ -18,7 +18,7 @@ _READERS = {
 
 def describe(path: str | os.PathLike[str]) -> Description:
     """The scan in a folder, or the scan to which a metadata file or a TIFF belongs."""
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+    if not isinstance(path, (str, os.PathLike)) or not os.fspath(path):
         raise ValueError(f"path must name a scan's folder or its metadata file; got {path!r}.")
     path = Path(os.path.expanduser(path))
     if path.is_dir():

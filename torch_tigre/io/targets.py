@@ -13,7 +13,7 @@ _NAME_KEPT = 50  # characters. At four bytes each, the partial file's name stays
 
 def as_path(path: str | os.PathLike[str]) -> Path:
     """The path of a file to write, with `~` expanded."""
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+    if not isinstance(path, (str, os.PathLike)) or not os.fspath(path):
         raise ValueError(f"path must name the file to write; got {path!r}.")
     return Path(os.path.expanduser(path))
 

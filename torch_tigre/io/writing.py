@@ -40,7 +40,7 @@ def write(
         unit: of the geometry's lengths: "mm", "um", "m" or "pixel". Nothing is converted.
         overwrite: whether to replace a file that exists.
     """
-    if not isinstance(volume, torch.Tensor | np.ndarray):
+    if not isinstance(volume, (torch.Tensor, np.ndarray)):
         raise TypeError(
             f"volume must be a torch tensor or a NumPy array; got {type(volume).__name__}. Convert "
             "it with torch.as_tensor."

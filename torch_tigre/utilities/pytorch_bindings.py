@@ -10,7 +10,7 @@ from ..projector import Projector
 
 
 def _projector(geo: Any, angles: Any, gpuids: Any) -> Projector:
-    if isinstance(gpuids, list | tuple):  # TIGRE's bindings list them as strings
+    if isinstance(gpuids, (list, tuple)):  # TIGRE's bindings list them as strings
         gpuids = [int(gpu) if isinstance(gpu, str) else gpu for gpu in gpuids]
     return Projector(geo, angles, gpuids=gpuids)
 

@@ -76,7 +76,7 @@ def _one_scan(filepath: Any, number: Any) -> MeasuredScan:
 
 def _scans(filepath: Any, number: Any) -> list[MeasuredScan]:
     """Connected scans have logs such as bone~00.log. Any other path holds one scan, number 0."""
-    is_folder = isinstance(filepath, str | os.PathLike) and Path(filepath).expanduser().is_dir()
+    is_folder = isinstance(filepath, (str, os.PathLike)) and Path(filepath).expanduser().is_dir()
     logs = files_in(Path(filepath).expanduser(), [".log"]) if is_folder else []
     parts = sorted(log for log in logs if re.search("~[0-9]+$", log.stem))
     if number is None and len(parts) > 1:

@@ -61,7 +61,7 @@ PlotAngles = plot_angles
 
 def _first_angles(blocks: Any, indices: Any) -> list[np.ndarray]:
     """For each subset, the first Euler angle of each of its views."""
-    if not isinstance(blocks, list | tuple) and not isinstance(indices, list | tuple):
+    if not isinstance(blocks, (list, tuple)) and not isinstance(indices, (list, tuple)):
         blocks, indices = [blocks], [indices]
     counts = [numbers("angle_index", index).size for index in indices]
     found = [numbers("angle_blocks", block) for block in blocks]
