@@ -137,7 +137,7 @@ def test_flexible_lsqr_follows_its_formula(device):
     ("name", "niter", "options"),
     [
         ("irn_tv_cgls", 10, {"lmbda": 0.25, "niter_outer": 20}),
-        ("hybrid_flsqr_tv", 200, {"lmbda": 0.5}),
+        ("hybrid_flsqr_tv", 800, {"lmbda": 0.5}),
     ],
 )
 def test_the_reweighted_methods_reach_the_minimum_of_their_sum(name, niter, options, device):
@@ -147,7 +147,7 @@ def test_the_reweighted_methods_reach_the_minimum_of_their_sum(name, niter, opti
         return np.sum((M @ x - DATA) ** 2) + 0.5 * lengths.sum(), 2 * slope
 
     want = scipy.optimize.minimize(total, START, jac=True, method="BFGS").x
-    assert error(solve(name, device, niter, dtype=torch.float32, **options), want) < 5e-3
+    assert error(solve(name, device, niter, dtype=torch.float32, **options), want) < 1e-3
 
 
 def test_flexible_lsqr_leaves_air_empty_where_no_ray_passes(device):

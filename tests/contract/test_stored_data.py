@@ -115,9 +115,9 @@ def test_batches_broadcast_as_tensors_do(scans, data):
             with pytest.raises(ValueError, match="must broadcast"):
                 function(Sliced(x), geo, angles)
         else:
-            np.testing.assert_allclose(
-                function(Sliced(x), geo, angles), function(x, geo, angles), atol=1e-9, strict=True
-            )
+            got, want = function(Sliced(x), geo, angles), function(x, geo, angles)
+            assert (got.shape, got.dtype) == (want.shape, want.dtype)
+            np.testing.assert_allclose(got, want, atol=1e-9)
 
 
 def test_a_learned_geometry_counts_with_its_present_values(device):
