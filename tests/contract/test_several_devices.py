@@ -1,5 +1,6 @@
 """One call on several devices. The CPU twice, and one GPU twice, stand in for two GPUs."""
 
+import sys
 import threading
 
 import helices
@@ -160,6 +161,10 @@ def test_workers_on_one_gpu_share_its_cap():
     assert torch.cuda.max_memory_allocated() - before <= 24 << 20
 
 
+@pytest.mark.skipif(
+    (3, 12) <= sys.version_info < (3, 12, 3),
+    reason="this Python starts no thread once the main one has ended",
+)
 def test_a_thread_that_outlives_the_main_one(device):
     program = f"""
 import threading, torch
