@@ -6,6 +6,7 @@ torchrun --standalone --nproc-per-node 2 benchmarks/sharded.py [workload] [--bac
 import argparse
 import os
 import statistics
+from time import sleep
 
 import torch
 import torch.distributed as dist
@@ -40,6 +41,7 @@ def main():
     if dist.get_rank() == 0:
         job = f"{args.workload}, {dist.get_world_size()} {args.backend} ranks on {args.device}"
         print(f"{job}, ms:", ", ".join(f"{name} {time:.3g}" for name, time in times.items()))
+    sleep(1)  # lets gloo's threads finish: see "Ending a job" in docs/distributed.md
     dist.destroy_process_group()
 
 

@@ -9,6 +9,7 @@ the FDK image.
 
 import argparse
 import os
+import time
 
 import numpy as np
 import torch
@@ -135,6 +136,7 @@ def main(arguments=None):
         torch.Generator(options.device).manual_seed(1 + rank),
     )
     if distributed.is_initialized():
+        time.sleep(1)  # lets gloo's threads finish: see "Ending a job" in docs/distributed.md
         distributed.destroy_process_group()
     if rank == 0:
         fdk, learned = evaluate(network, A, options.device)

@@ -5,6 +5,7 @@ torchrun --standalone --nproc-per-node 2 examples/sharded.py
 
 import argparse
 import os
+import time
 
 import torch
 import torch.distributed as dist
@@ -43,6 +44,7 @@ def main():
         ((A(x) - y).square().sum() + 0.1 * variation).backward()  # the whole scan's gradient
         optimiser.step()
     report("with total variation", x)
+    time.sleep(1)  # lets gloo's threads finish: see "Ending a job" in docs/distributed.md
     dist.destroy_process_group()
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+import time
 from pathlib import Path
 
 import driver
@@ -26,6 +27,7 @@ def work(rank):
     assert kind == "cpu" or driver.is_initialised()  # so the question can be answered with yes
     torch.save((y.detach().cpu(), network.weight.grad.cpu()), folder / f"rank{rank}.pt")
     distributed.barrier()
+    time.sleep(1)  # lets gloo's threads finish: see "Ending a job" in docs/distributed.md
     distributed.destroy_process_group()
 
 

@@ -8,6 +8,7 @@ import datetime
 import io
 import pickle
 import sys
+import time
 import traceback
 from functools import partial
 from pathlib import Path
@@ -310,6 +311,7 @@ def work(rank, folder, backend, size, kind):
     except BaseException:  # after which the ranks are out of step
         outcomes[name] = traceback.format_exc()
     torch.save(outcomes, folder / f"rank{rank}.pt")
+    time.sleep(1)  # lets gloo's threads finish: see "Ending a job" in docs/distributed.md
     dist.destroy_process_group()
 
 
